@@ -1,0 +1,4 @@
+"""Classical machine learning for large data sets, with scikit-learn's interface.
+
+Import from the sub-package that scikit-learn has the name in, such as `fastml.neighbors`.
+"""
