@@ -1,0 +1,3 @@
+"""Ensembles of models."""
+
+__all__: list[str] = []

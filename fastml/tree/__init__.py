@@ -1,0 +1,3 @@
+"""Decision trees with exact splits."""
+
+__all__: list[str] = []
