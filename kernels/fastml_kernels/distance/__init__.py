@@ -1,0 +1,1 @@
+"""Distances, neighbour search and k-means."""
