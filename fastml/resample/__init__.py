@@ -1,0 +1,14 @@
+"""The bootstrap: intervals for statistics, scores for estimators, and the draws themselves."""
+
+from fastml.resample._bootstrap import BootstrapResult, ConfidenceInterval, bootstrap
+from fastml.resample._draws import resample_counts, resample_indices
+from fastml.resample._statistics import correlation
+
+__all__ = [
+    "BootstrapResult",
+    "ConfidenceInterval",
+    "bootstrap",
+    "correlation",
+    "resample_counts",
+    "resample_indices",
+]
