@@ -105,3 +105,10 @@ def add_multiple(out: Any, factor: float, x: Any) -> None:
     """Add factor * x to `out`; both are contiguous, of a size that is a multiple of `PAD`."""
     for at in range(0, out.size, PAD):
         store(out, at, load(out, at, PAD) + load(x, at, PAD) * factor)
+
+
+@helper
+def assign(out: Any, x: Any) -> None:
+    """Copy x to `out`, under the conditions of `add_multiple`."""
+    for at in range(0, out.size, PAD):
+        store(out, at, load(x, at, PAD))

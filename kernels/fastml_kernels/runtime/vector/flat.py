@@ -1,9 +1,10 @@
-"""Scalar access by offset, as vectors have it, and a prefetch that spares the first-level cache."""
+"""Flat arrays read as scalars or squares, and a prefetch that spares the first-level cache."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.np.arrayobj import populate_array
 
 from fastml_kernels.runtime.vector.core import I32, I64, Definition, call, operation
 from fastml_kernels.runtime.vector.memory import _address, _check_access
@@ -30,3 +31,18 @@ def prefetch_far(array: types.Type, offset: types.Type) -> Definition:
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
     return types.void, emit
+
+
+@operation
+def as_square(array: types.Type, side: types.Type) -> Definition:
+    """View the start of a contiguous array as a `side` x `side` matrix."""
+    _check_access(array)
+    kind = array.copy(ndim=2)
+
+    def emit(context: Any, builder: ir.IRBuilder, a: Any, n: Any) -> Any:
+        data = _address(context, builder, (array, types.int64), a, I64(0), builder.mul(n, n))
+        view, item = context.make_array(kind)(context, builder), I64(array.dtype.bitwidth // 8)
+        populate_array(view, data, [n, n], [builder.mul(n, item), item], item, None)
+        return view._getvalue()
+
+    return kind, emit
