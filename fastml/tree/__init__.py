@@ -1,3 +1,18 @@
 """Decision trees with exact splits."""
 
-__all__: list[str] = []
+from fastml.tree._classes import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
+from fastml.tree._export import export_text, plot_tree
+
+__all__ = [
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
+    "export_text",
+    "plot_tree",
+]

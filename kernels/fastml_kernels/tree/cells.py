@@ -4,15 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime import frozen
+from fastml_kernels.runtime import frozen, plugin
 
 
+@plugin
 class Cells(NamedTuple):
     """X[i, j] is `values[i * row_step + j * column_step]`."""
 
     values: np.ndarray
     row_step: int
     column_step: int
+
+    def at(self, row: int, column: int) -> float:
+        return np.float64(self.values[np.uint64(row * self.row_step + column * self.column_step)])
 
 
 def as_cells(X: np.ndarray) -> Cells:

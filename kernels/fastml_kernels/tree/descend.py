@@ -15,6 +15,7 @@ from fastml_kernels.runtime.vector import (
     gather,
     iota,
     load,
+    load_first,
     lowest_bit,
     mask_bits,
     mask_from_bits,
@@ -70,23 +71,22 @@ def descend(
     first_tree: int,
     n_trees: int,
     cells: Cells,
-    first_row: int,
-    n_rows: int,
+    rows: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
-    """Set `leaves[t * n_rows + i]` to the leaf of row first_row + i in tree first_tree + t."""
+    """Set `leaves[t * len(rows) + i]` to the leaf of `rows[i]` in tree first_tree + t."""
     walkers = stack_array(_ROOM, np.int64)  # place in `leaves` << 32 | split
     origins = stack_array(_ROOM, np.int64)  # where the row starts in `cells`
     arrived = stack_array(_ROOM, np.int64)  # place in `leaves` << 32 | leaf
     nodes, lane, column_step = trees.nodes, iota(np.int64, 8), cells.column_step & LOW_HALF
-    tree = row = active = 0
+    n_rows, tree, row, active = len(rows), 0, 0, 0
     while active or tree < n_trees:
         while tree < n_trees and active < _QUEUE:
             root, place = trees.starts[first_tree + tree], tree * n_rows + row
             count = min(8, n_rows - row)
             if root < trees.starts[first_tree + tree + 1]:
                 store(walkers, active, (lane + place) << 32 | root)
-                store(origins, active, lane * cells.row_step + (first_row + row) * cells.row_step)
+                store(origins, active, load_first(rows, row, count, 8) * cells.row_step)
                 active += count
             else:
                 for offset in range(count):

@@ -54,6 +54,11 @@ def _store_set(
 
 def pack_tree(tree: PlainTree, n_features: int) -> tuple[Trees, np.ndarray]:
     """Check and pack a tree. Also return the node number of each leaf, in the packed order."""
+    return pack_nodes(tree, n_features)[:2]
+
+
+def pack_nodes(tree: PlainTree, n_features: int) -> tuple[Trees, np.ndarray, np.ndarray]:
+    """Like `pack_tree`, and also return the node number of each split."""
     left, right, feature = (np.asarray(column, np.int64) for column in tree[:3])
     size = len(left)
     if size == 0 or any(np.shape(column) != (size,) for column in tree[:5]):
@@ -80,7 +85,7 @@ def pack_tree(tree: PlainTree, n_features: int) -> tuple[Trees, np.ndarray]:
                 raise ValueError("Category levels must be a list of non-negative 32-bit integers.")
             members = np.zeros(levels.max(initial=63) // 32 + 1, np.uint32)
             used = _store_set(levels, members, nodes[place], pool, used)
-    return one_tree(nodes, pool[:used], n_features), leaves
+    return one_tree(nodes, pool[:used], n_features), leaves, order
 
 
 @kernel

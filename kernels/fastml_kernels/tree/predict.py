@@ -23,16 +23,18 @@ class LeafValues(NamedTuple):
     values: np.ndarray  # float64 (n_leaves, width)
     groups: int = 1
 
-    def add(self, tree: int, first_leaf: int, leaves: np.ndarray, out: np.ndarray) -> None:
+    def add(
+        self, tree: int, first_leaf: int, leaves: np.ndarray, rows: Any, out: np.ndarray
+    ) -> None:
         values, width = self.values[first_leaf:], self.values.shape[1]
         first = tree % self.groups * width if self.groups > 1 else 0
         if width == 1:
-            for row in range(len(out)):
-                out[row, _U(first)] += values[_U(leaves[row]), 0]
+            for i in range(len(rows)):
+                out[_U(rows[i]), _U(first)] += values[_U(leaves[i]), 0]
             return
-        for row in range(len(out)):
+        for i in range(len(rows)):
             for column in range(width):
-                out[row, _U(first + column)] += values[_U(leaves[row]), column]
+                out[_U(rows[i]), _U(first + column)] += values[_U(leaves[i]), column]
 
 
 @plugin
@@ -43,22 +45,26 @@ class LeafShares(NamedTuple):
     mixed: np.ndarray  # float64 (n_mixed_leaves, n_classes)
     mixed_starts: np.ndarray  # int64 (n_trees + 1,)
 
-    def add(self, tree: int, first_leaf: int, leaves: np.ndarray, out: np.ndarray) -> None:
+    def add(
+        self, tree: int, first_leaf: int, leaves: np.ndarray, rows: Any, out: np.ndarray
+    ) -> None:
         codes, mixed = self.codes[first_leaf:], self.mixed[self.mixed_starts[tree] :]
-        for row in range(len(out)):
-            code = codes[_U(leaves[row])]
+        for i in range(len(rows)):
+            code = codes[_U(leaves[i])]
             if code >= 0:
-                out[row, _U(code)] += 1.0
+                out[_U(rows[i]), _U(code)] += 1.0
             else:
                 for column in range(mixed.shape[1]):
-                    out[row, column] += mixed[_U(~code), column]
+                    out[_U(rows[i]), column] += mixed[_U(~code), column]
 
 
 @plugin
 class _LeafNumbers(NamedTuple):
-    def add(self, tree: int, first_leaf: int, leaves: np.ndarray, out: np.ndarray) -> None:
-        for row in range(len(out)):
-            out[row, tree] = leaves[row]
+    def add(
+        self, tree: int, first_leaf: int, leaves: np.ndarray, rows: Any, out: np.ndarray
+    ) -> None:
+        for i in range(len(rows)):
+            out[_U(rows[i]), tree] = leaves[i]
 
 
 @parallel
@@ -68,38 +74,41 @@ def _collect(
     trees: Trees,
     collector: Any,
     cells: Cells,
-    start: int,
-    stop: int,
+    rows: np.ndarray,
     block: int,
     out: np.ndarray,
 ) -> None:
-    leaves = stack_array(_TILE, np.int32)
-    first_row = start + task * block
-    n_rows, n_trees = min(block, stop - first_row), len(trees.starts) - 1
+    leaves, rows = stack_array(_TILE, np.int32), rows[task * block : (task + 1) * block]
+    n_rows, n_trees = len(rows), len(trees.starts) - 1
     for first in range(0, n_trees, _TILE // n_rows):
         count = min(_TILE // n_rows, n_trees - first)
-        descend(trees, first, count, cells, first_row, n_rows, leaves)
+        descend(trees, first, count, cells, rows, leaves)
         for tree in range(first, first + count):
             reached = leaves[(tree - first) * n_rows :]
-            collector.add(tree, trees.starts[tree] + tree, reached, out[first_row:][:n_rows])
+            collector.add(tree, trees.starts[tree] + tree, reached, rows, out)
 
 
-def _run(trees: Trees, collector: Any, X: np.ndarray, out: np.ndarray, n_jobs: int | None) -> None:
-    cells = as_cells(X)
-    n_rows, width = X.shape
+def _run(
+    trees: Trees, collector: Any, X: Any, out: np.ndarray, n_jobs: int | None, rows: Any = None
+) -> None:
+    cells, width = as_cells(X), X.shape[1]
     if width != trees.n_features:
         raise ValueError(f"X has {width} features, but the trees expect {trees.n_features}.")
+    if rows is None:
+        rows = np.arange(X.shape[0])
+    else:
+        rows = np.array(rows, np.int64).ravel()
+        if (np.diff(rows, prepend=-1, append=X.shape[0]) <= 0).any():
+            raise ValueError("rows must list rows of X in ascending order.")
+    n_rows = len(rows)
     work = _WALK * n_rows * trees.n_trees
     with threads(n_jobs, work) as team:
         block = min(_TILE, max(256, _BLOCK_BYTES // (X.itemsize * max(width, 1))))
         n_blocks = -(-max(n_rows, 1) // (block * team.size)) * team.size
         block = -(-max(n_rows, 1) // n_blocks)
-        if work < 1e9:
-            _collect(team, -(-n_rows // block), trees, collector, cells, 0, n_rows, block, out)
-            return
-        for start, stop in paced(n_rows, block * team.size):
+        for start, stop in [(0, n_rows)] if work < 1e9 else paced(n_rows, block * team.size):
             n_tasks = -(-(stop - start) // block)
-            _collect(team, n_tasks, trees, collector, cells, start, stop, block, out)
+            _collect(team, n_tasks, trees, collector, cells, rows[start:stop], block, out)
 
 
 def apply_trees(trees: Trees, X: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
@@ -115,11 +124,13 @@ def sum_leaves(
     X: np.ndarray,
     out: np.ndarray | None = None,
     n_jobs: int | None = None,
+    rows: np.ndarray | None = None,
 ) -> np.ndarray:
     """Add the values of the leaves that each row reaches, in the trees' order, to `out` or zeros.
 
     X is float32 or float64, with NaN for missing values and level numbers for categories.
-    The result is float64 (n_rows, width * groups), or (n_rows, n_classes).
+    The result is float64 (n_rows, width * groups), or (n_rows, n_classes). `rows`, in ascending
+    order, narrows the work to those rows.
     """
     if isinstance(leaves, LeafValues):
         leaves = LeafValues(frozen(leaves.values, np.float64), int(leaves.groups))
@@ -133,5 +144,5 @@ def sum_leaves(
         out = np.zeros((len(X), width))
     elif out.shape != (len(X), width) or out.dtype != np.float64 or not out.flags.carray:
         raise ValueError(f"out must be a C-contiguous float64 array of shape {(len(X), width)}.")
-    _run(trees, leaves, X, out, n_jobs)
+    _run(trees, leaves, X, out, n_jobs, rows)
     return out
