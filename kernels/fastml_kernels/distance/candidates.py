@@ -100,6 +100,17 @@ def append(
 
 
 @helper
+def strike_out(waiting: Candidates, slot: int, first: int) -> None:
+    """Drop a list's points before place `first`, and those that the limit has overtaken."""
+    values, rows, count, left = waiting.values[slot], waiting.rows[slot], waiting.counts[slot], 0
+    for at in range(first, count, lanes(values)):
+        value, row = load(values, at), load(rows, at, lanes(values))
+        keep = (value <= waiting.limits[slot]) & (iota(np.int32, lanes(values)) < count - at)
+        left = append(values, rows, left, keep, value, row)
+    waiting.counts[slot] = left
+
+
+@helper
 def _cut(values: np.ndarray, count: int, wanted: int) -> Any:
     """Return, by bisection, a value that `wanted` or a few more of the list do not exceed."""
     width = lanes(values)
@@ -143,12 +154,7 @@ def _measure_up_to(search: Search, worker: int, slot: int, q: int, out: int, cut
             distance = search.screen.coder.metric.measure(X, index, search.Q, q)
             wasted += not collector.offer(worker, out, distance, index)
     waiting.limits[slot] = search.screen.limit(coded_query(waiting, slot), collector.bound(out))
-    left = 0
-    for at in range(chosen, count, lanes(values)):
-        value, row = load(values, at), load(rows, at, lanes(values))
-        keep = (value <= waiting.limits[slot]) & (iota(np.int32, lanes(values)) < count - at)
-        left = append(values, rows, left, keep, value, row)
-    waiting.counts[slot] = left
+    strike_out(waiting, slot, chosen)
     return wasted
 
 

@@ -11,18 +11,17 @@ import numpy as np
 from fastml_kernels.distance.candidates import (
     OVERHANG,
     Search,
-    append,
     coded_query,
     empty_candidates,
     open_slot,
     settle,
+    strike_out,
 )
 from fastml_kernels.distance.kdtree_build import CHILD, START, STOP, KdTree
 from fastml_kernels.distance.norms import CHUNK, merge_chunk
 from fastml_kernels.runtime import Team, helper, inline, parallel
 from fastml_kernels.runtime.vector import (
     iota,
-    lanes,
     load,
     load_first,
     lowest_bit,
@@ -73,18 +72,6 @@ def _rank(least: np.ndarray, k: int, value: Any) -> None:
         current = load(least, at, CHUNK)
         store(least, at, maximum(shuffle(before, current, 7, 1, CHUNK), minimum(current, value)))
         before = current
-
-
-@helper
-def _strike_out(search: Search, slot: int) -> None:
-    """Drop the listed points that the limit has overtaken."""
-    waiting, left = search.waiting, 0
-    values, rows, count = waiting.values[slot], waiting.rows[slot], waiting.counts[slot]
-    for at in range(0, count, lanes(values)):
-        value, row = load(values, at), load(rows, at, lanes(values))
-        keep = (value <= waiting.limits[slot]) & (iota(np.int32, lanes(values)) < count - at)
-        left = append(values, rows, left, keep, value, row)
-    waiting.counts[slot] = left
 
 
 @inline
@@ -150,9 +137,9 @@ def _walk(search: Search, tree: KdTree, walk: TreeWalk, worker: int, q: int) -> 
             for at in range(start, stop, _LEAF_LANES):
                 _list_leaf(search, tree, slot, at, stop, least)
                 if waiting.counts[_U(slot)] > capacity:
-                    _strike_out(search, slot)
+                    strike_out(waiting, slot, 0)
                     cost += _MEASURE_COST * settle(search, worker, slot, q, q, capacity // 2)
-    _strike_out(search, slot)
+    strike_out(waiting, slot, 0)
     cost += _MEASURE_COST * settle(search, worker, slot, q, q, 0)
     search.collector.end(q)
     return cost

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastml_kernels.distance import screens
 from fastml_kernels.distance.coding import bounding_box
+from fastml_kernels.distance.exhaustive import Pairs, offer_all
 from fastml_kernels.distance.kdtree import search_tree
 from fastml_kernels.distance.kdtree_build import build_tree
 from fastml_kernels.distance.norms import MismatchNorm, SquareNorm, SumNorm
@@ -25,6 +26,8 @@ _FEW_FEATURES, _MOST_TREE_FEATURES, _MOST_TREE_DIMENSION = 8, 128, 9.0
 _LEAST_TREE_ROWS, _MOST_TREE_NEIGHBORS = 2048, 512
 _NANOSECONDS_PER_COORDINATE = 0.15  # in a leaf of the tree
 _LEAST_ORDERED_QUERIES = 20_000
+_SMALL_JOB = 300_000
+_UNSCREENED_QUERIES = 3  # about what building a screen costs
 
 
 class Route(NamedTuple):
@@ -33,6 +36,14 @@ class Route(NamedTuple):
     screen: Any
     tree: Any
     rung: int
+
+
+UNSCREENED = Route(None, None, -1)
+
+
+def is_small(X: np.ndarray, n_queries: int) -> bool:
+    """Tell whether measuring every pair takes less time than setting up a scan."""
+    return n_queries * len(X) * (X.shape[1] + 32) < _SMALL_JOB
 
 
 class Routes:
@@ -50,6 +61,8 @@ class Routes:
     def best(self, team: Team, n_queries: int, k: int) -> Route:
         """Return the route for a batch of queries."""
         self._n_queries += n_queries
+        if self._n_queries <= _UNSCREENED_QUERIES or is_small(self._X, n_queries):
+            return UNSCREENED
         if self._tree_may_pay and k <= _MOST_TREE_NEIGHBORS:
             if self._tree is None:
                 self._consider_tree(team)
@@ -63,16 +76,20 @@ class Routes:
             self._tree_may_pay, self._tree = False, None
         return self._next_scan(team, failed.rung + 1)
 
-    def order(self, team: Team, route: Route, Q: np.ndarray) -> np.ndarray:
+    def order(self, team: Team, route: Route, Q: np.ndarray, m: int) -> np.ndarray:
         """Return the order in which to take the queries: for a tree, near ones together."""
-        if route.tree and min(len(Q), len(self._X)) >= _LEAST_ORDERED_QUERIES:
+        if route.tree and min(m, len(self._X)) >= _LEAST_ORDERED_QUERIES:
             screen = route.screen
-            return build_tree(team, screen.coder, Q, screen.panels.dtype, 128)[0].rows[: len(Q)]
-        return np.arange(len(Q), dtype=np.int32)
+            return build_tree(team, screen.coder, Q, screen.panels.dtype, 128)[0].rows[:m]
+        return np.arange(m, dtype=np.int32)
 
     def run(self, team: Team, route: Route, job: Any, queries: np.ndarray, n_parts: int) -> bool:
         """Search for some queries of a job (Q, collector, k); return False if over budget."""
         (n, d), (Q, collector, k) = self._X.shape, job
+        if route is UNSCREENED:
+            spans = int(queries[0]), int(queries[-1]) + 1, 0, n, n
+            offer_all(team, Pairs(self._metric, self._X, Q), collector, spans, n_parts, len(Q))
+            return True
         search = route.screen, self._X, Q, collector
         n_queries = len(queries) + 8  # a few odd queries do not condemn a route
         if route.tree:
@@ -100,12 +117,13 @@ class Routes:
             if wide and (mismatches or intrinsic_dimension(X) > _MOST_TREE_DIMENSION):
                 self._tree_may_pay = False
             elif self._tree is None:
-                dtype = screens.direct_dtype(self._metric, X)
-                screen = screens.unpacked_direct_screen(
-                    self._metric, (1, d), self._bounds(team), dtype
-                )
-                self._scan = None
-                self._tree = Route(screen, build_tree(team, screen.coder, X, dtype, 64), -1)
+                self._build_tree(team)
+
+    def _build_tree(self, team: Team) -> None:
+        X, metric, self._scan = self._X, self._metric, None
+        dtype = screens.direct_dtype(metric, X)
+        screen = screens.unpacked_direct_screen(metric, (1, X.shape[1]), self._bounds(team), dtype)
+        self._tree = Route(screen, build_tree(team, screen.coder, X, dtype, 64), -1)
 
     def _next_scan(self, team: Team, rung: int) -> Route:
         with self._lock:
