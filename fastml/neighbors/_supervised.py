@@ -40,9 +40,13 @@ class KNeighborsClassifier(ClassVoter, _GivenCount):
     one of weights. The other parameters are those of `NearestNeighbors`.
     """
 
+    _ensemble_path = "fastml.ensemble._paths.neighbors:NeighborPath"
+
 
 class KNeighborsRegressor(ValueVoter, _GivenCount):
     """Predicts the mean target of the `n_neighbors` nearest points.
 
     The parameters are those of `KNeighborsClassifier`.
     """
+
+    _ensemble_path = "fastml.ensemble._paths.neighbors:NeighborPath"

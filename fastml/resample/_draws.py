@@ -18,7 +18,7 @@ def seed_from(rng: Any) -> int:
     return int(np.random.default_rng(rng).integers(2**62))
 
 
-def _sampler(
+def sampler_from(
     n_rows: int,
     n_resamples: int,
     scheme: str,
@@ -28,6 +28,7 @@ def _sampler(
     block_length: int | None,
     rng: Any,
 ) -> Sampler:
+    """Check the arguments of `resample_indices`, and prepare its draws."""
     if not isinstance(n_resamples, numbers.Integral) or n_resamples < 1:
         raise ValueError(f"n_resamples must be a positive integer; got {n_resamples!r}.")
     if not (size is None or isinstance(size, numbers.Integral) or 0 < size <= 1):
@@ -73,7 +74,7 @@ def resample_indices(
     n_jobs : int, optional
         Threads; None for all. The result does not depend on it.
     """
-    sampler = _sampler(n_rows, n_resamples, scheme, size, weights, strata, block_length, rng)
+    sampler = sampler_from(n_rows, n_resamples, scheme, size, weights, strata, block_length, rng)
     rows, sizes = bag_rows(sampler, np.arange(n_resamples), n_jobs)
     if scheme == "disjoint":
         return [part[:size] for part, size in zip(rows, sizes, strict=True)]
@@ -93,5 +94,5 @@ def resample_counts(
     n_jobs: int | None = None,
 ) -> NDArray[np.int32]:
     """Return each row's copies, (n_resamples, n_rows), in the resamples of `resample_indices`."""
-    sampler = _sampler(n_rows, n_resamples, scheme, size, weights, strata, block_length, rng)
+    sampler = sampler_from(n_rows, n_resamples, scheme, size, weights, strata, block_length, rng)
     return bag_counts(sampler, np.arange(n_resamples), n_jobs)

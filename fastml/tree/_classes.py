@@ -117,6 +117,7 @@ class DecisionTreeClassifier(ClassifierMixin, BaseDecisionTree):
     categories_ : dict from a column's number to its sorted levels
     """
 
+    _ensemble_path = "fastml.ensemble._paths.trees:TreePath"
     __metadata_request__predict_proba = {"check_input": UNUSED}
     _parameter_constraints = {
         **BaseDecisionTree._parameter_constraints,
@@ -180,6 +181,7 @@ class DecisionTreeClassifier(ClassifierMixin, BaseDecisionTree):
 class DecisionTreeRegressor(RegressorMixin, BaseDecisionTree):
     """A regression tree; see `DecisionTreeClassifier` for what it adds to scikit-learn's."""
 
+    _ensemble_path = "fastml.ensemble._paths.trees:TreePath"
     _parameter_constraints = {**BaseDecisionTree._parameter_constraints, "criterion": REAL_CRITERIA}
 
     def __init__(
@@ -223,6 +225,8 @@ class DecisionTreeRegressor(RegressorMixin, BaseDecisionTree):
 class ExtraTreeClassifier(DecisionTreeClassifier):
     """A `DecisionTreeClassifier` that by default draws one threshold for each feature it tries."""
 
+    _ensemble_path = "fastml.ensemble._paths.trees:TreePath"
+
     def __init__(
         self,
         *,
@@ -261,6 +265,8 @@ class ExtraTreeClassifier(DecisionTreeClassifier):
 
 class ExtraTreeRegressor(DecisionTreeRegressor):
     """A `DecisionTreeRegressor` that by default draws one threshold for each feature it tries."""
+
+    _ensemble_path = "fastml.ensemble._paths.trees:TreePath"
 
     def __init__(
         self,

@@ -97,7 +97,7 @@ def no_better_than_chance(error: float, n_classes: int) -> ValueError:
     """Return the error for a first classifier that boosting cannot start from."""
     return ValueError(
         f"The first member is no better than chance: its weighted error is {error:.3g}, and random "
-        f"guesses among {n_classes} classes reach {1 - 1 / n_classes:.3g}. Boost a stronger estimator."
+        f"guesses among {n_classes} classes reach {1 - 1 / n_classes:.3g}. Boost a stronger one."
     )
 
 
