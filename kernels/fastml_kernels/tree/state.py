@@ -87,6 +87,7 @@ def admissible(
     slack = node.weight * 1e-13
     heavy = minimum(weight, node.weight - weight) >= node.min_weight - slack
     numerous = (count >= node.min_count) & (count <= node.size - node.min_count)
+    numerous |= node.min_count == 1  # rows are then not counted
     inside = (left_value >= node.lower) & (left_value <= node.upper)
     inside &= (right_value >= node.lower) & (right_value <= node.upper)
     return (
