@@ -1,0 +1,173 @@
+"""A regression problem with weights and implicit centring, for the squared-error solvers."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastml_kernels.descent.losses import SquaredError
+from fastml_kernels.descent.objective import NotFiniteError, evaluate, make_objective
+from fastml_kernels.descent.predict import linear_scores
+from fastml_kernels.runtime import serial_blas, threads
+from fastml_kernels.stats.gram import Gram, gram_summary
+from fastml_kernels.stats.moments import column_moments
+from fastml_kernels.stats.products import zeros
+from fastml_kernels.stats.rows import Rows, make_rows
+from fastml_kernels.stats.tables import as_table, present_rows, row_weights, typical_row
+
+
+def map_in_order(
+    function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int | None, work: float
+) -> Iterator[Any]:
+    """Yield function(item) for each item, computed on a team's worth of threads and serial BLAS."""
+    with serial_blas(), threads(n_jobs if len(items) > 1 else 1, work / 100) as team:
+        if team.size == 1:
+            yield from map(function, items)
+            return
+        pool = ThreadPoolExecutor(team.size)
+        try:
+            yield from pool.map(function, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class Design:
+    """X (rows, columns), Y (rows, targets) and row weights; centred if there is an intercept."""
+
+    def __init__(
+        self, X: Any, Y: Any, weights: Any = None, intercept: bool = True, n_jobs: int | None = None
+    ) -> None:
+        self.X, self.Y = as_table(X, n_jobs), np.asarray(Y, np.float64)
+        if self.Y.ndim != 2 or len(self.Y) != self.X.shape[0]:
+            raise ValueError(f"Y must be 2-D with {self.X.shape[0]} rows, got {self.Y.shape}.")
+        self.weights = row_weights(weights, len(self.Y))
+        self.present = present_rows(self.weights)
+        self.intercept, self.n_jobs = intercept, n_jobs
+        self.n_columns, self.is_sparse = self.X.shape[1], scipy.sparse.issparse(self.X)
+        self.given_weights = None if weights is None else self.weights
+
+    def subset(self, chosen: np.ndarray) -> "Design":
+        """Return the problem on some rows, without a copy of X."""
+        weights = self.weights * np.bincount(chosen, minlength=len(self.weights))
+        return Design(self.X, self.Y, weights, self.intercept, self.n_jobs)
+
+    @functools.cached_property
+    def summary(self) -> Gram:
+        """The Gram summary of [X, Y]."""
+        found = gram_summary(self.X, self.Y, self.given_weights, self.n_jobs)
+        if not np.isfinite(found.scatter).all():
+            raise NotFiniteError
+        return found
+
+    @functools.cached_property
+    def products(self) -> np.ndarray:
+        """[X, Y].T W [X, Y], centred."""
+        return self.summary.scatter if self.intercept else self.summary.about(0.0)
+
+    @functools.cached_property
+    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        if "summary" in vars(self):
+            mean, squares = self.summary.mean, self.summary.scatter.diagonal()
+        else:
+            parts = [column_moments(A, self.weights, self.n_jobs) for A in (self.X, self.Y)]
+            mean = np.concatenate([part.mean for part in parts])
+            squares = np.concatenate([part.squares for part in parts])
+            if parts[0].missing.any() or not np.isfinite(squares + mean).all():
+                raise NotFiniteError
+        return (mean, squares) if self.intercept else (0 * mean, squares + self.mass * mean**2)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """What is subtracted from the columns of [X, Y]."""
+        return self._columns[0]
+
+    @property
+    def squares(self) -> np.ndarray:
+        """The diagonal of `products`."""
+        return self._columns[1]
+
+    @functools.cached_property
+    def mass(self) -> float:
+        """The sum of the weights."""
+        return float(self.weights.sum())
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """X, with as much of the mean subtracted as keeps it sparse."""
+        sparse_center = self.is_sparse and self.intercept
+        center = typical_row(self.X, self.present) if sparse_center else self.mean[: self.n_columns]
+        return make_rows(self.X, center, bias=1.0)
+
+    @property
+    def rest_of_mean(self) -> np.ndarray:
+        """The part of X's mean that `rows` leaves in."""
+        return self.mean[: self.n_columns] - self.rows.center[: self.n_columns]
+
+    def centered_targets(self) -> np.ndarray:
+        """Return Y minus its mean."""
+        return self.Y - self.mean[self.n_columns :]
+
+    def dense_block(self, chosen: np.ndarray) -> np.ndarray:
+        """Return some rows of [X, Y], centred and times the roots of their weights."""
+        block = np.empty((len(chosen), len(self.mean)))
+        consecutive = chosen[-1] - chosen[0] == len(chosen) - 1
+        X = self.X[chosen[0] : chosen[-1] + 1] if consecutive else self.X[chosen]
+        block[:, : self.n_columns] = X.toarray() if self.is_sparse else X
+        block[:, self.n_columns :] = self.Y[chosen]
+        block -= self.mean
+        if self.given_weights is not None:
+            block *= np.sqrt(self.weights[chosen, None])
+        return block
+
+    def gradient_function(self, y: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        """Return coef -> (half the weighted squared error against centred y, its gradient)."""
+        objective = make_objective(self.rows, SquaredError(), y, self.weights)
+        d, rest = self.n_columns, self.rest_of_mean
+
+        def at(coef: np.ndarray) -> tuple[float, np.ndarray]:
+            point, gradient = zeros(2, len(self.rows.center))
+            point[:d], point[d] = coef, -np.sum(rest * coef)
+            with threads(self.n_jobs, self.X.size) as team:
+                value = evaluate(team, objective, self.present, point, 1.0, gradient)
+            return value, gradient[:d] - rest * gradient[d]
+
+        return at
+
+    def intercepts(self, coef: np.ndarray) -> np.ndarray:
+        """Return the intercepts that go with `coef`, of shape (..., targets, columns)."""
+        return self.mean[self.n_columns :] - (coef * self.mean[: self.n_columns]).sum(axis=-1)
+
+    def squared_errors(self, coef: np.ndarray, intercepts: np.ndarray, target: int) -> np.ndarray:
+        """Return the weighted sum of squared errors of each model in `coef`, (models, columns)."""
+        d = self.n_columns
+        if "summary" not in vars(self):
+            errors = linear_scores(make_rows(self.X[self.present], bias=1.0), coef, intercepts)
+            errors -= self.Y[self.present, target, None]
+            return np.einsum("i,im,im->m", self.weights[self.present], errors, errors)
+        weight, mean, scatter = self.summary
+        spread = ((coef @ scatter[:d, :d] - 2 * scatter[d + target, :d]) * coef).sum(axis=1)
+        bias = coef @ mean[:d] + intercepts - mean[d + target]
+        return np.maximum(spread + scatter[d + target, d + target], 0.0) + weight * bias**2
+
+
+def split_design(
+    design: Design, splits: Iterable[tuple[np.ndarray, np.ndarray]], summarize: bool
+) -> list[tuple[Design, Design]]:
+    """Return the training and test problems of each split.
+
+    With `summarize`, test sets that partition the rows give every Gram summary in one pass.
+    """
+    folds = [(design.subset(train), design.subset(test)) for train, test in splits]
+    if (
+        summarize
+        and np.array_equal(sum(test.weights for _, test in folds), design.weights)
+        and all(np.array_equal(a.weights + b.weights, design.weights) for a, b in folds)
+    ):
+        parts = [test.summary for _, test in folds]
+        for k, (train, _) in enumerate(folds):
+            train.summary = functools.reduce(Gram.merge, parts[:k] + parts[k + 1 :])
+        design.summary = functools.reduce(Gram.merge, parts)
+    return folds

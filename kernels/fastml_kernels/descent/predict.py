@@ -1,0 +1,125 @@
+"""Scores X @ coef.T + intercept of a fitted model, summed in float64, and what they decide."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime import helper, inline, kernel, plugin
+from fastml_kernels.stats.decisions import SCORES, Plan, decide
+from fastml_kernels.stats.products import PAD, clear, padded, zeros
+from fastml_kernels.stats.rows import DenseRows, Rows
+
+_TILE = 32
+_AHEAD = 16
+_LEAST_TILED_OUTPUTS = 3
+
+
+@inline(reassociate=True)
+def _score(row: Any, coef: Any, intercept: Any, k: int) -> float:
+    score = 0.0
+    for j in range(len(row)):
+        score += np.float64(row[j]) * coef.flat[k * len(row) + j]
+    return score + intercept.flat[k]
+
+
+@inline
+def _fit_together(X: Any, coef: Any, intercept: Any) -> bool:
+    return coef.shape[-1] == X.shape[1] and coef.size == intercept.size * X.shape[1]
+
+
+@kernel
+def score_few(X: Any, coef: Any, intercept: Any, out: Any) -> bool:
+    """Score a small array on this thread. Return False if a shape is off or a score not finite."""
+    if not _fit_together(X, coef, intercept) or out.size != len(X) * intercept.size:
+        return False
+    size = 0.0
+    for i in range(len(X)):
+        for k in range(intercept.size):
+            score = _score(X[i], coef, intercept, k)
+            out.flat[i * intercept.size + k] = score
+            size += abs(score)
+    return size < np.inf
+
+
+@kernel
+def classify_few(X: Any, coef: Any, intercept: Any, best: Any) -> bool:
+    """Like `score_few`, but write each row's class. One score stands for class 1 against 0."""
+    if not _fit_together(X, coef, intercept) or len(best) != len(X):
+        return False
+    size, is_binary = 0.0, intercept.size == 1
+    for i in range(len(X)):
+        best[i], highest = 0, 0.0 if is_binary else -np.inf
+        for k in range(intercept.size):
+            score = _score(X[i], coef, intercept, k)
+            size += abs(score)
+            if score > highest:
+                best[i], highest = k + is_binary, score
+    return size < np.inf
+
+
+@plugin
+class _RowScorer(NamedTuple):
+    rows: Any
+    point: np.ndarray  # (outputs, width)
+
+    @helper
+    def score(self, scratch: Any, start: int, count: int, end: int) -> tuple[int, int, bool]:
+        size, n_outputs = 0.0, len(self.point)
+        for r in range(count):
+            self.rows.prefetch(min(start + r + _AHEAD, end - 1))
+            for k in range(n_outputs):
+                score = self.rows.dot(start + r, self.point[k])
+                scratch[r * n_outputs + k] = score
+                size += abs(score)
+        return 0, n_outputs, size < np.inf
+
+
+@plugin
+class _TileScorer(NamedTuple):
+    rows: Any
+    matrix: np.ndarray  # (width, padded outputs)
+    panel_width: int
+
+    @helper
+    def score(self, scratch: Any, start: int, count: int, end: int) -> tuple[int, int, bool]:
+        stride, size = self.matrix.shape[1], 0.0
+        chosen, rest = scratch[:count].view(np.int64), scratch[_TILE * (stride + 1) :]
+        scores = scratch[_TILE : _TILE * (stride + 1)].reshape(_TILE, stride)
+        panel = rest[: _TILE * self.panel_width].reshape(_TILE, self.panel_width)
+        for r in range(count):
+            chosen[r] = start + r
+        clear(scores)
+        self.rows.multiply(chosen, self.matrix, panel, scores)
+        for r in range(count):
+            self.rows.prefetch(min(start + _TILE + r, end - 1))
+            size += abs(scores[r, 0])
+        return _TILE, stride, size < np.inf
+
+
+def linear_scores(
+    rows: Rows, coef: Any, intercept: Any, result: int = SCORES, n_jobs: int | None = None
+) -> np.ndarray:
+    """Return (rows, outputs) scores of `coef`, (outputs, columns), or another `decisions` result.
+
+    The rows' bias must be one. For classes, a single output stands for class 1 against class 0.
+    Raises FloatingPointError if a score is not finite.
+    """
+    coef, d, width = np.asarray(coef), rows.n_columns, len(rows.center)
+    if coef.ndim != 2 or coef.shape[1] != d:
+        raise ValueError(f"Expected coefficients for {d} features, got shape {coef.shape}.")
+    n_outputs = len(coef)
+    scorer: Any
+    if n_outputs >= _LEAST_TILED_OUTPUTS and rows.values.size > 4 * d:
+        matrix = zeros(width, padded(n_outputs))
+        point, scorer = matrix.T, _TileScorer(rows, matrix, width * isinstance(rows, DenseRows))
+        room = 1 + padded(n_outputs) + scorer.panel_width
+    else:
+        point = zeros(n_outputs, width)
+        scorer, room = _RowScorer(rows, point), n_outputs
+    point[:n_outputs, :d], point[:n_outputs, d] = coef, intercept
+    work = int((rows.values.size / max(rows.n_rows, 1) + PAD) * (1 + n_outputs / PAD))
+    # `decide` shortens the block of a short table, and a tile needs all of its room.
+    room *= -(-_TILE // max(min(rows.n_rows, _TILE), 1))
+    baseline = n_outputs == 1 and result != SCORES
+    plan = Plan(n_outputs, baseline, _TILE, room, work, np.dtype(np.float64))
+    return decide(scorer, plan, rows.n_rows, result, n_jobs)
