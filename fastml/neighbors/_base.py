@@ -37,7 +37,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     p: float | None
     n_jobs: int | None
 
-    def _fit_points(self, X: Any) -> None:
+    def _fit_points(self, X: Any, y: Any = None) -> None:
         vars(self).pop("_points", None)
         vars(self).pop("_search", None)
         metric, params = self.metric, dict(self.metric_params or {})
@@ -53,8 +53,12 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 params = {"p": p, "w": None, **params}
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_ = X.shape[0]
+        self._fit_targets(y)
         self._search = self._prepare(X)
         self._points = X
+
+    def _fit_targets(self, y: Any) -> None:
+        pass
 
     def _prepare(self, X: Any) -> tuple[Measure, NeighborIndex]:
         measure = make_measure(self.effective_metric_, self.effective_metric_params_, X)

@@ -38,10 +38,11 @@ class _ChosenCount(Voter):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any) -> Self:
         """Keep the points X and targets y, and score every number of neighbours on them."""
-        self._fit_targets(X, y)
+        self._fit_points(X, y)
         if self.n_samples_fit_ < 2:
             raise ValueError("Leave-one-out needs at least 2 samples, got 1 sample.")
         most = min(self.max_neighbors, self.n_samples_fit_ - 1)
+        y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         self.cv_scores_ = self._scores(X, y, *self.kneighbors(None, most))
         self.n_neighbors_ = int(np.nanargmax(self.cv_scores_)) + 1
         self.best_score_ = float(self.cv_scores_[self.n_neighbors_ - 1])

@@ -29,7 +29,7 @@ class _GivenCount(Voter):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any) -> Self:
         """Keep the points X and their targets y, (n_points,) or (n_points, n_outputs)."""
-        self._fit_targets(X, y)
+        self._fit_points(X, y)
         return self
 
 

@@ -7,7 +7,7 @@ import scipy.sparse
 from sklearn.utils import column_or_1d
 
 from fastml._base import ClassifierMixin, RegressorMixin
-from fastml._sklearn import StrOptions, count_rows
+from fastml._sklearn import StrOptions
 from fastml._targets import encode_labels, label_array, regression_target
 from fastml.neighbors._base import SEARCH_CONSTRAINTS, NeighborsBase
 from fastml_kernels.distance import vote_shares, vote_winners
@@ -54,13 +54,12 @@ class Voter(NeighborsBase):
 class ClassVoter(ClassifierMixin, Voter):
     """`_codes` holds one row of class numbers for each output."""
 
-    def _fit_targets(self, X: Any, y: Any) -> None:
+    def _fit_targets(self, y: Any) -> None:
         y = y.toarray() if scipy.sparse.issparse(y) else y
-        labels = label_array(y, count_rows(X), multi_output=True)
+        labels = label_array(y, self.n_samples_fit_, multi_output=True)
         if labels.ndim == 2 and labels.shape[1] == 1:
             labels = column_or_1d(labels, warn=True)
         classes, codes = zip(*map(encode_labels, np.atleast_2d(labels.T)), strict=True)
-        self._fit_points(X)
         self.outputs_2d_, self._codes = labels.ndim == 2, frozen(codes)
         self.classes_ = list(classes) if self.outputs_2d_ else classes[0]
 
@@ -105,10 +104,8 @@ class ClassVoter(ClassifierMixin, Voter):
 class ValueVoter(RegressorMixin, Voter):
     """`_targets` is (n_points,) or (n_points, n_outputs)."""
 
-    def _fit_targets(self, X: Any, y: Any) -> None:
-        targets = regression_target(y, count_rows(X), multi_output=True)
-        self._fit_points(X)
-        self._targets = targets
+    def _fit_targets(self, y: Any) -> None:
+        self._targets = regression_target(y, self.n_samples_fit_, multi_output=True)
 
     def _running_predictions(self, indices: np.ndarray, weights: Any) -> np.ndarray:
         values = self._targets[indices]

@@ -48,7 +48,7 @@ def hard_data(kind, n, d):
         "normal": X,
         "grid": np.rint(X * 2),
         "decimals": np.round(X, 1),
-        "copies": X[rng.integers(0, 40, n)],
+        "copies": X[rng.integers(0, min(n, 40), n)],
         "constant": np.full((n, d), 3.5),
         "heavy tails": rng.standard_cauchy((n, d)) ** 3,
         "raw units": X * np.logspace(-6, 6, d) + 1.75e9,

@@ -59,7 +59,7 @@ class _SharedLength(NamedTuple):
 
 
 class CsrRows(NamedTuple):
-    """Rows with sorted columns, and the merged terms of each."""
+    """Rows, and the merged terms of each."""
 
     values: np.ndarray
     columns: np.ndarray
@@ -91,6 +91,14 @@ def _total_rows(norm: Any, values: np.ndarray, starts: np.ndarray, totals: np.nd
         for at in range(starts[i], starts[i + 1]):
             merged += norm.term(values[at])
         totals[i] = merged
+
+
+def csr_rows(norm: Any, values: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> CsrRows:
+    """Wrap the three arrays of a checked CSR array with fewer than 2**31 columns."""
+    values, starts = frozen(values, np.float64), frozen(starts, np.uint64)
+    totals = np.empty(len(starts) - 1)
+    _total_rows(norm, values, starts, totals)
+    return CsrRows(values, frozen(frozen(columns, np.int32).view(np.uint32)), starts, totals)
 
 
 @helper
@@ -174,12 +182,11 @@ class SparseSpace:
         if self._held is not None:  # held features get odd numbers, and the gaps between them even
             columns = sum(np.searchsorted(self._held, columns, side) for side in ("left", "right"))
         if self._scale != 1:
-            values = frozen(values * self._scale)
-        starts, totals = frozen(Q.indptr, np.uint64), np.empty(Q.shape[0])
-        _total_rows(self._metric.norm, values, starts, totals)
-        if not totals.max() < 1e150:
+            values = values * self._scale
+        rows = csr_rows(self._metric.norm, values, columns, Q.indptr)
+        if not rows.totals.max() < 1e150:
             raise ValueError("The sparse input holds NaN, infinity or values too large to square.")
-        return CsrRows(values, frozen(frozen(columns, np.int32).view(np.uint32)), starts, totals)
+        return rows
 
     def distances(self, team: Team, Q: CsrRows, X: CsrRows, out: np.ndarray) -> None:
         """Fill out[q, i]. One of Q and X is `points` or a `cut` of them."""
