@@ -1,0 +1,1 @@
+"""Multilayer perceptrons: layout, passes over rows, and their solvers."""

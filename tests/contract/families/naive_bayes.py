@@ -1,0 +1,3 @@
+from fastml.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
+
+ESTIMATORS = [GaussianNB(), MultinomialNB(), BernoulliNB(), CategoricalNB()]
