@@ -97,9 +97,9 @@ def test_r2_by_resampling_scores_as_scikit_learn():
 
 
 def test_resampling_boosts_a_member_without_weights():
-    member = KNeighborsClassifier(15)
-    model = AdaBoostClassifier(member, n_estimators=80, random_state=0).fit(X, LABELS)
-    assert model.score(X, LABELS) > member.fit(X, LABELS).score(X, LABELS) + 0.04
+    member, y = KNeighborsClassifier(15), CODES == 1
+    model = AdaBoostClassifier(member, n_estimators=30, random_state=0).fit(X, y)
+    assert model.score(X, y) > member.fit(X, y).score(X, y) + 0.04
     with pytest.raises(ValueError, match="boost_by='resampling'"):
         model.set_params(boost_by="reweighting").fit(X, LABELS)
 

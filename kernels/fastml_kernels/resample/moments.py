@@ -1,7 +1,8 @@
 """The bootstrap of a mean, variance or correlation, from sums of powers.
 
 No resample is stored. Its draws are split multinomially over blocks that fit the first-level
-cache; within a block, rows are drawn in vector lanes and summed at once.
+cache; within a block, rows are drawn in vector lanes and summed at once. A row is a pair of
+numbers, (x, x^2) or (x, y), which one plain load fetches sooner than a gather does.
 """
 
 from typing import Any
@@ -16,54 +17,70 @@ from fastml_kernels.runtime.random import random_bits, stream_key
 _BLOCK = 2048
 _GROUP = 16  # resamples that visit a block while it is in cache
 _WORDS, _LANES = 8, 32  # each random word gives four draws; fixed, so every CPU draws alike
+_PLACES = 1024  # drawn before they are summed
 _MOST_SUMS = 1 << 20
 
 
 @inline
-def _add_draws(x: Any, y: Any, first: int, size: int, n_draws: int, key: int, sums: Any) -> None:
-    """Draw from `size` rows at `first`; add the sums of x, x^2 and, with y, of y, y^2, xy."""
-    sx = sxx = sy = syy = sxy = v.splat(0.0, _LANES)
-    counters, lane = v.iota(np.uint64, _WORDS), v.iota(np.uint16, _LANES)
-    # Lemire's method on 16 bits: without the lowest remainders, every row is equally likely.
-    unfair = np.uint16(65536 % size)
-    block_x = x[first:]
-    while n_draws > 0:
+def _draw_places(size: int, n_draws: int, key: int, counter: int, places: Any) -> tuple[int, int]:
+    """Fill `places` with offsets of pairs below `size`; return how many, and the draws still due.
+
+    Lemire's method on 16 bits: without the lowest remainders, every row is equally likely. A
+    rejected draw gets the pair of zeros that follows the block.
+    """
+    counters, lane = v.iota(np.uint64, _WORDS) + counter, v.iota(np.uint16, _LANES)
+    unfair, filled = np.uint16(65536 % size), 0
+    while n_draws > 0 and filled < len(places):
         bits = v.reinterpret(random_bits(key, counters), np.uint16)
         counters += _WORDS
-        high = v.convert((v.convert(bits, np.uint32) * np.uint16(size)) >> 16, np.uint16)
-        rows = v.convert(high, np.int32)
-        taken = (bits * size >= unfair) & (lane < min(n_draws, _LANES))
+        rows = v.convert((v.convert(bits, np.uint32) * np.uint16(size)) >> 16, np.uint16)
+        taken = bits * size >= unfair
+        if n_draws < _LANES:
+            taken &= lane < n_draws
         n_draws -= v.count_bits(v.mask_bits(taken))
-        a = v.where(taken, v.gather(block_x, rows), 0.0)
-        sx += a
-        sxx += a * a
-        if y is not None:
-            b = v.where(taken, v.gather(y[first:], rows), 0.0)
-            sy += b
-            syy += b * b
-            sxy += a * b
-    sums[0] += v.total(sx)
-    sums[1] += v.total(sxx)
-    if y is not None:
-        sums[2] += v.total(sy)
-        sums[3] += v.total(syy)
-        sums[4] += v.total(sxy)
+        v.store(places, filled, v.where(taken, rows, size) * 2)
+        filled += _LANES
+    return filled, n_draws
+
+
+@inline
+def _add_pair(pairs: Any, place: Any, paired: Any, sums: Any) -> Any:
+    pair = v.load(pairs, place, 2)
+    if paired is None:
+        return sums[0] + pair, sums[1], sums[2]
+    return sums[0] + pair, sums[1] + pair * pair, sums[2] + pair[0] * pair[1]
+
+
+@inline
+def _add_draws(pairs: Any, paired: Any, size: int, n_draws: int, key: int, out: Any) -> None:
+    """Draw from a block; add the sums of x, x^2 or, if `paired`, of x, y, x^2, y^2, xy."""
+    places, counter = v.stack_array(_PLACES, np.uint16), 0
+    a = b = c = d = v.splat(0.0, 2), v.splat(0.0, 2), 0.0
+    while n_draws > 0:
+        filled, n_draws = _draw_places(size, n_draws, key, counter, places)
+        counter += filled // _LANES * _WORDS
+        for at in range(np.uint64(0), np.uint64(filled), np.uint64(4)):
+            a = _add_pair(pairs, places[at], paired, a)
+            b = _add_pair(pairs, places[at + np.uint64(1)], paired, b)
+            c = _add_pair(pairs, places[at + np.uint64(2)], paired, c)
+            d = _add_pair(pairs, places[at + np.uint64(3)], paired, d)
+    v.store(out, 0, v.load(out, 0, 2) + (a[0] + b[0]) + (c[0] + d[0]))
+    if paired is not None:
+        v.store(out, 2, v.load(out, 2, 2) + (a[1] + b[1]) + (c[1] + d[1]))
+        out[4] += (a[2] + b[2]) + (c[2] + d[2])
 
 
 @parallel
 def _sum_resamples(
-    task: int, _: int, x: Any, y: Any, shares: Any, seed: int, offset: int, sums: Any
+    task: int, _: int, pairs: Any, paired: Any, shares: Any, seed: int, offset: int, sums: Any
 ) -> None:
-    n_groups, n = (len(shares) + _GROUP - 1) // _GROUP, x.shape[1]
-    part, start = task // n_groups, task % n_groups * _GROUP
-    for block in range(shares.shape[1]):
-        first, size = block * _BLOCK, min(_BLOCK, n - block * _BLOCK)
+    n_groups, n_blocks = (len(shares) + _GROUP - 1) // _GROUP, shares.shape[1]
+    part, start, n = task // n_groups, task % n_groups * _GROUP, pairs.shape[1] - n_blocks
+    for block in range(n_blocks):
+        own, size = pairs[part, block * (_BLOCK + 1) :], min(_BLOCK, n - block * _BLOCK)
         for r in range(start, min(len(shares), start + _GROUP)):
-            key = stream_key(seed, (offset + r) * shares.shape[1] + block)
-            if y is None:
-                _add_draws(x[part], None, first, size, shares[r, block], key, sums[part, r])
-            else:
-                _add_draws(x[part], y[part], first, size, shares[r, block], key, sums[part, r])
+            key = stream_key(seed, (offset + r) * n_blocks + block)
+            _add_draws(own, paired, size, shares[r, block], key, sums[part, r])
 
 
 def _standardised(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -107,6 +124,9 @@ class MomentBootstrap:
         odds = np.diff(np.append(np.arange(0, n, _BLOCK), n)) / n
         splitter, out = np.random.default_rng(seed), np.empty((*self._shape, n_resamples))
         most = _GROUP * max(4, _MOST_SUMS // (_GROUP * max(n_slices, len(odds))))
+        paired = None if self._y is None else True  # a type, so that each case compiles apart
+        pairs = np.stack(self._powers()[:2], axis=-1)
+        pairs = frozen(np.insert(pairs, [*range(_BLOCK, n, _BLOCK), n], 0.0, axis=1))
         with threads(n_jobs, work=self._x.size * n_resamples) as team:
             first = _GROUP * max(team.size, min(most, 30_000_000 // self._x.size) // _GROUP)
             for begin, end in paced(n_resamples, first):
@@ -115,7 +135,7 @@ class MomentBootstrap:
                     shares = splitter.multinomial(n, odds, count)
                     sums = np.zeros((n_slices, count, 2 if self._y is None else 5))
                     n_tasks = n_slices * -(-count // _GROUP)
-                    _sum_resamples(team, n_tasks, self._x, self._y, shares, seed, start, sums)
+                    _sum_resamples(team, n_tasks, pairs, paired, shares, seed, start, sums)
                     out[..., start : start + count] = self._finish(np.moveaxis(sums, 2, 0), n)
         return out
 
@@ -135,16 +155,16 @@ class MomentBootstrap:
 
     def _powers(self) -> list[np.ndarray]:
         x, y = self._x, self._y
-        return [x, x * x] if y is None else [x, x * x, y, y * y, x * y]
+        return [x, x * x] if y is None else [x, y, x * x, y * y, x * y]
 
     def _finish(self, sums: Any, n: int) -> np.ndarray:
         """Turn sums of powers, each (n_slices, m), into the statistic, (..., m)."""
         if self._kind == "mean":
             value = self._centre + self._scale * (sums[0] / n)
         elif self._kind == "correlation":
-            spread = np.sqrt(_scatter(sums[0], sums[1], n) * _scatter(sums[2], sums[3], n))
+            spread = np.sqrt(_scatter(sums[0], sums[2], n) * _scatter(sums[1], sums[3], n))
             spread[spread == 0] = np.nan
-            value = np.clip((n * sums[4] - sums[0] * sums[2]) / spread, -1, 1)
+            value = np.clip((n * sums[4] - sums[0] * sums[1]) / spread, -1, 1)
         else:
             value = _scatter(sums[0], sums[1], n) / (n * (n - self._ddof))
             value = value * self._scale**2 if self._kind == "var" else np.sqrt(value) * self._scale

@@ -5,6 +5,7 @@ smallest value is therefore picked by the k-th smallest U, which is a ratio of s
 draws: a resample costs a few draws, whatever n is.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,8 @@ class QuantileBootstrap:
             return self._interpolate(self._shared_places(ranks, n_resamples, seed, n_jobs), n)
         rng = np.random.default_rng(seed)
         gaps = np.diff(ranks, prepend=-1, append=n)
-        sums = np.cumsum([rng.standard_gamma(gap, n_resamples) for gap in gaps], axis=0)
-        places = np.minimum(n * sums[:-1] / sums[-1], n - 1).astype(np.intp)
+        *sums, total = itertools.accumulate(rng.standard_gamma(gap, n_resamples) for gap in gaps)
+        places = np.minimum((np.array(sums) * (n / total)).astype(np.intp), n - 1)
         return self._interpolate(places[None], n)
 
     def jackknives(self, n_jobs: int | None = None) -> list[np.ndarray]:
@@ -104,10 +105,10 @@ class QuantileBootstrap:
     def _interpolate(self, places: np.ndarray, n: int) -> np.ndarray:
         """Compute quantiles from the sorted places (n_slices or 1, n_ranks, m) of `_ranks(n)`."""
         position, ranks = self._levels.ravel() * (n - 1), self._ranks(n)
+        firsts = np.arange(0, self._sorted.size, self._sorted.shape[1])[:, None, None]
+        at_ranks = self._sorted.take(places + firsts)
         low, high = (
-            self._sorted[
-                np.arange(len(self._sorted))[:, None, None], places[:, np.searchsorted(ranks, edge)]
-            ]
+            at_ranks.take(np.searchsorted(ranks, edge), axis=1)
             for edge in (np.floor(position), np.ceil(position))
         )
         values = low + (position - np.floor(position))[:, None] * (high - low)
