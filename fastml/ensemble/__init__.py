@@ -16,6 +16,7 @@ from fastml.ensemble._forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from fastml.ensemble._stacking import StackingClassifier, StackingRegressor
 from fastml.ensemble._voting import VotingClassifier, VotingRegressor
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "HistGradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "StackingClassifier",
+    "StackingRegressor",
     "VotingClassifier",
     "VotingRegressor",
 ]

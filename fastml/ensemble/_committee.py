@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastml._sklearn import count_rows
 from fastml.ensemble._jobs import map_on_threads
 from fastml.ensemble._members import is_pairwise, member_output, select
-from fastml_kernels.resample.bags import bag_counts
+from fastml_kernels.resample.bags import bag_counts, expected_counts
 from fastml_kernels.resample.draws import SCHEMES, Sampler
 
 
@@ -34,6 +34,10 @@ class Bags(NamedTuple):
     def row_weights(self, place: int) -> NDArray[np.float64]:
         """Return each row's weight in a bag."""
         return self.counts(place) * (1.0 if self.weights is None else self.weights)
+
+    def expected_weights(self) -> NDArray[np.float64]:
+        """Return each row's weight in the average bag."""
+        return expected_counts(self.sampler) * (1.0 if self.weights is None else self.weights)
 
     def rows(self, place: int, *, repeated: bool) -> NDArray[np.intp]:
         """Return a bag's rows in order: once each, or as often as they were drawn."""

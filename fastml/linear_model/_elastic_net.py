@@ -96,6 +96,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     intercept_, dual_gap_, n_iter_ : one value, or one for each target
     """
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LinearPath"
     _parameter_constraints: dict = {
         **SHARED_CONSTRAINTS,
         "alpha": [Interval(Real, 0, None, closed="left")],
@@ -165,6 +166,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
 class Lasso(ElasticNet):
     """Minimise mean((y - X w - b)**2) / 2 + alpha |w|: an `ElasticNet` with `l1_ratio=1`."""
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LinearPath"
     _parameter_constraints: dict = {
         name: rule for name, rule in ElasticNet._parameter_constraints.items() if name != "l1_ratio"
     }

@@ -63,6 +63,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         Of the centred X, if it is dense and `positive` is off.
     """
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LinearPath"
     _parameter_constraints: dict = {
         "fit_intercept": ["boolean"],
         "copy_X": ["boolean"],
@@ -171,6 +172,8 @@ class Ridge(MultiOutputMixin, LinearRegressor, _BaseRidge):
     solver_ : "cholesky", "svd", "sparse_cg" or "coordinate_descent"
     """
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LinearPath"
+
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, (n_rows, n_features), to y, (n_rows,) or (n_rows, n_targets)."""
@@ -184,6 +187,7 @@ class RidgeClassifier(LinearClassifier, _BaseRidge):
     It has the attributes of `Ridge`, and `classes_`.
     """
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LinearPath"
     _parameter_constraints: dict = {
         **_BaseRidge._parameter_constraints,
         "class_weight": [dict, StrOptions({"balanced"}), None],

@@ -145,6 +145,7 @@ class LogisticRegression(CallbackSupportMixin, BaseLogistic):
     n_iter_ : (1,)
     """
 
+    _ensemble_path = "fastml.ensemble._paths.linear:LogisticPath"
     _parameter_constraints: dict = {
         **BaseLogistic._parameter_constraints,
         "penalty": [*BaseLogistic._parameter_constraints["penalty"], None],

@@ -15,6 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier as PeerNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+from fastml import linear_model
 from fastml.ensemble import BaggingClassifier, BaggingRegressor
 from fastml.ensemble._committee import Committee
 from fastml.ensemble._paths import neighbors
@@ -62,7 +63,9 @@ def assert_paths_agree(
         np.testing.assert_allclose(getattr(fast, name), getattr(slow, name), atol=atol)
     if type(queries) is np.ndarray:
         own = queries[:, fast.estimators_features_[-1]]
-        method = "predict_proba" if hasattr(member, "predict_proba") else "predict"
+        method = next(
+            m for m in ("predict_proba", "decision_function", "predict") if hasattr(member, m)
+        )
         got, want = (getattr(model.estimators_[-1], method)(own) for model in (fast, slow))
         np.testing.assert_allclose(got, want, atol=atol)
 
@@ -101,6 +104,43 @@ def test_fast_paths_keep_the_members_parameters_and_the_weights(member, params):
     assert_paths_agree(member, weights=WEIGHTS, **params)
 
 
+@pytest.mark.parametrize("params", SAMPLINGS[:4])
+@pytest.mark.parametrize(
+    "member",
+    [
+        linear_model.LogisticRegression(tol=1e-8),
+        linear_model.RidgeClassifier(class_weight="balanced"),
+        linear_model.LinearRegression(),
+        linear_model.Lasso(0.1, tol=1e-12, max_iter=10**5),
+    ],
+    ids=repr,
+)
+def test_linear_paths_equal_separate_members(member, params):
+    noise = np.random.default_rng(1).normal(size=X.shape)
+    assert_paths_agree(member, X + noise, weights=WEIGHTS, atol=1e-6, **params)
+
+
+@pytest.mark.parametrize(
+    ("options", "params"),
+    [
+        ({"class_weight": "balanced", "C": 0.1}, {"y": CODES == 0}),
+        ({"class_weight": {"ant": 3}}, {"voting": "hard"}),
+        ({"fit_intercept": False}, {"y": CODES == 0, "voting": "hard"}),
+        ({}, {"y": np.minimum(CODES, 1) + 2 * (np.arange(200) == 7)}),
+    ],
+)
+def test_logistic_bags_keep_the_members_parameters(options, params):
+    assert_paths_agree(linear_model.LogisticRegression(tol=1e-8, **options), atol=1e-6, **params)
+
+
+def test_no_left_out_row_leaks_through_the_starting_point():
+    rng = np.random.default_rng(0)
+    model = BaggingClassifier(
+        linear_model.LogisticRegression(C=np.inf), 30, oob_score=True, random_state=0
+    )
+    assert model.fit(rng.normal(size=(80, 60)), rng.integers(0, 2, 80)).oob_score_ < 0.7
+
+
 def test_neighbours_that_tie_run_out_or_come_in_turns(monkeypatch):
     monkeypatch.setattr(neighbors, "_TABLE_BYTES", 1)
     monkeypatch.setattr(neighbors, "_LIST_CELLS", 500)
@@ -110,14 +150,21 @@ def test_neighbours_that_tie_run_out_or_come_in_turns(monkeypatch):
     assert_paths_agree(KNeighborsRegressor(260), max_samples=400, n_estimators=2)
 
 
-@pytest.mark.parametrize("member", [KNeighborsClassifier(), DecisionTreeClassifier(max_depth=4)])
+@pytest.mark.parametrize(
+    "member",
+    [
+        KNeighborsClassifier(),
+        DecisionTreeClassifier(max_depth=4),
+        linear_model.LogisticRegression(tol=1e-8),
+    ],
+)
 def test_sparse_rows_give_the_dense_answer(member):
     inputs = np.where(X > 0, X, 0)
     for params in {"oob_score": True}, {"max_features": 5}:
         model = BaggingClassifier(member, 20, random_state=0, **params)
         want = model.fit(inputs, LABELS).predict_proba(inputs)
         got = model.fit(sp.coo_matrix(inputs), LABELS).predict_proba(sp.csc_array(inputs))
-        np.testing.assert_allclose(got, want)
+        np.testing.assert_allclose(got, want, atol=1e-6)
 
 
 def test_missing_values_and_categories_reach_the_members():
@@ -225,12 +272,13 @@ def test_memory_does_not_grow_as_bags_times_x(member, max_features):
     inputs, y = make_regression(2000, 50, random_state=0)
     model = BaggingRegressor(member, 2, max_features=max_features)
     peaks = []
-    for n_bags in 2, 100, 200:  # the first compiles
+    model.fit(inputs, y).predict(inputs[:5])  # compiles
+    for n_bags in 100, 200:
         tracemalloc.start()
         model.set_params(n_estimators=n_bags).fit(inputs, y).predict(inputs[:5])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 5 * inputs.nbytes
+    assert peaks[1] - peaks[0] < 5 * inputs.nbytes
     assert len(pickle.dumps(model)) < 2 * inputs.nbytes
 
 

@@ -37,3 +37,16 @@ def bag_rows(
     with threads(n_jobs, work=2 * out.size) as team:
         _fill_rows(team, len(out), sampler, numbers, out, sizes)
     return out, sizes
+
+
+def expected_counts(sampler: Sampler) -> np.ndarray:
+    """Return each row's mean copies in a bag, (n_rows,), but for the ends of moving blocks."""
+    sizes, counts = np.diff(sampler.starts), np.zeros(sampler.n_rows)
+    odds = np.repeat(sampler.quotas / sizes, sizes) * (sampler.n_draws / sampler.quotas.sum())
+    if len(sampler.cumulative):
+        ends = np.minimum(sampler.cumulative, np.repeat(sizes, sizes))
+        begins = np.roll(ends, 1)
+        begins[sampler.starts[:-1]] = 0.0
+        odds *= np.maximum(ends - begins, 0.0)
+    counts[sampler.rows if len(sampler.rows) else slice(None)] = odds
+    return counts
