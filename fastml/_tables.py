@@ -1,0 +1,96 @@
+"""Input for the transformers, which read a table in the dtype and layout that it comes in."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastml._validation import as_matrix, require_finite
+from fastml_kernels.stats.blocks import row_blocks, table_gram, table_moments
+from fastml_kernels.stats.gram import Gram
+from fastml_kernels.stats.moments import Moments
+
+
+def as_stored(X: Any, *, sparse: bool = False, estimator: Any = None) -> Any:
+    """Return X as a numeric 2-D array, if possible a view, or as CSR. Values are not checked."""
+    if sparse and scipy.sparse.issparse(X):
+        return as_matrix(X, sparse=True, check_finite=False, estimator=estimator)
+    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        return np.asarray(X)
+    floats = [np.float64, np.float32]
+    return check_array(
+        X, dtype=floats, ensure_all_finite=False, input_name="X", estimator=estimator
+    )
+
+
+def stored_input(estimator: Any, X: Any, fitted: str | None = None, sparse: bool = False) -> Any:
+    """Return `as_stored(X)`, and record its width and column names.
+
+    If `fitted` names an attribute that a finished fit has set, check them in place of that.
+    """
+    state = vars(estimator)
+    if fitted and fitted not in state:
+        check_is_fitted(estimator, fitted)
+    table = as_stored(X, sparse=sparse, estimator=estimator)
+    if table is X and "feature_names_in_" not in state:
+        if not fitted:
+            estimator.n_features_in_ = table.shape[1]
+        if table.shape[1] == estimator.n_features_in_:
+            return table
+    named = X if hasattr(X, "columns") else table
+    validate_data(estimator, named, y=np.empty(0), reset=not fitted, skip_check_array=True)
+    return table
+
+
+def inverse_input(estimator: Any, X: Any, fitted: str, width: str, sparse: bool = False) -> Any:
+    """Return `as_stored(X)` for `inverse_transform`; `width` names the attribute to check it by."""
+    check_is_fitted(estimator, fitted)
+    X, expected = as_stored(X, sparse=sparse, estimator=estimator), getattr(estimator, width)
+    if X.shape[1] != expected:
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {type(estimator).__name__}.inverse_transform is "
+            f"expecting {expected} features as input."
+        )
+    return X
+
+
+def check_values(X: Any, allow_nan: bool = False, n_jobs: int | None = None) -> None:
+    """Raise ValueError if a table holds infinity or, unless allowed, NaN."""
+    for _, block in row_blocks(X, n_jobs):
+        require_finite(block, allow_nan=allow_nan, n_jobs=n_jobs)
+
+
+def checked_moments(
+    X: Any, weights: Any = None, n_jobs: int | None = None, allow_nan: bool = True
+) -> Moments:
+    """Summarise the columns, and refuse what `check_values` does."""
+    found = table_moments(X, weights, n_jobs)
+    infinite = np.isneginf(found.minimum).any() or np.isposinf(found.maximum).any()
+    if infinite or (found.missing.any() and not allow_nan):
+        check_values(X, allow_nan, n_jobs)
+    return found
+
+
+def checked_gram(X: Any, Y: Any = None, weights: Any = None, n_jobs: int | None = None) -> Gram:
+    """Sum the products of the columns of [X, Y], and refuse NaN and infinity."""
+    found = table_gram(X, Y, weights, n_jobs)
+    if not np.isfinite(found.scatter.diagonal()).all():
+        raise not_finite(X, n_jobs)
+    return found
+
+
+def not_finite(X: Any, n_jobs: int | None = None) -> ValueError:
+    """Return the error that says why the sums of squares of X's columns are not finite."""
+    try:
+        check_values(X, n_jobs=n_jobs)
+    except ValueError as error:
+        return error
+    return ValueError("The input is so large that its squares overflow. Scale it first.")
+
+
+def like_sparse(result: Any, X: Any) -> Any:
+    """Return a CSR array as a matrix if the user's X is one, and by column if X is."""
+    result = scipy.sparse.csr_matrix(result) if isinstance(X, scipy.sparse.spmatrix) else result
+    return result.tocsc() if X.format == "csc" else result
