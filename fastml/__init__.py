@@ -2,3 +2,5 @@
 
 Import from the sub-package that scikit-learn has the name in, such as `fastml.neighbors`.
 """
+
+__version__ = "0.1.0"
