@@ -2,24 +2,28 @@
 
 Bin 0 of every column holds its missing values. A column of up to 256 bins takes a byte a row, and
 is stored twice: by column, to partition rows, and by row, to build histograms. Eight such columns
-form a group, whose histogram fits the first-level cache, and up to four groups form a panel, whose
-bytes lie together. Columns are ordered by their number of bins, so a group's histogram has little
-padding. A category with more levels is a wide column of 16 bits, stored by column alone.
+form a group, which is searched in one vector, and up to four groups form a panel, whose bytes lie
+together. Columns are ordered by their number of bins, so a group's histogram has little padding.
+A category with more levels is a wide column of 16 bits, stored by column alone.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime import Team, aligned_empty, frozen, paced, parallel
-from fastml_kernels.runtime.vector import minimum, stack_array
+from fastml_kernels.runtime import Team, frozen, paced, parallel
+from fastml_kernels.runtime.arrays import CACHE_LINE
+from fastml_kernels.runtime.calls import keep_small
+from fastml_kernels.runtime.vector import minimum
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.edges import find_edges
-from fastml_kernels.tree.boosting.ranks import MAX_EDGES, rank_values, search_tables
+from fastml_kernels.tree.boosting.ranks import MAX_EDGES, TABLE, code_of, search_tables
 from fastml_kernels.tree.cells import Cells, as_cells
 
 GROUP = 8
 PANEL = 4
+PANEL_WIDTH = PANEL * GROUP
+RUN = 32  # rows that are partitioned together
 _MOST_WIDE_BINS = 1 << 16
 _BLOCK = 256  # rows in one task
 _SAMPLE_ROWS = 100_000
@@ -30,13 +34,17 @@ _U = np.uint64
 class BinnedTable(NamedTuple):
     """What growth reads. A unit is a group or a wide column; wide columns come last."""
 
-    panels: np.ndarray  # uint8 (n_panels, n_rows, bytes in a panel's row)
-    words: np.ndarray  # int32: the codes of all columns, end to end
-    word_starts: np.ndarray  # (n_columns,)
-    features: np.ndarray  # (n_columns,): each column's place in X; -1 pads the last group
+    panels: np.ndarray  # uint8, flat (n_panels, stride, panel_width), and a vector to spare
+    codes: np.ndarray  # uint8, flat (GROUP * n_groups, stride)
+    wide_codes: np.ndarray  # uint16, flat (n_wide, stride)
+    features: np.ndarray  # each column's place in X; -1 pads the groups, and the wide to a group
     is_category: np.ndarray  # int8 (n_columns,)
     cell_starts: np.ndarray  # (n_units + 1,): where each unit starts in a histogram
+    cell_places: np.ndarray  # uint16: where a column's bin 0 lies in its panel's histogram
+    n_cells: int
     n_groups: int
+    panel_width: int
+    stride: int  # n_rows, rounded up to whole runs
     n_rows: int  # the rows to train on, and then those held out
     n_train: int
 
@@ -53,10 +61,11 @@ class BinMeanings(NamedTuple):
 def _take_columns(
     task: int, _: int, cells: Cells, rows: np.ndarray, features: np.ndarray, out: np.ndarray
 ) -> None:
+    keep_small()
     for k in range(len(features)):
-        values, taken = cells.values[features[k] * cells.column_step :], out[k]
-        for i in range(_U(task * _BLOCK), _U(min(len(rows), (task + 1) * _BLOCK))):
-            taken[i] = load_one(values, rows[i] * cells.row_step)
+        origin = load_one(features, k) * cells.column_step
+        for i in range(task * _BLOCK, minimum(len(rows), (task + 1) * _BLOCK)):
+            out[_U(k), _U(i)] = load_one(cells.values, origin + load_one(rows, i) * cells.row_step)
 
 
 def _sample(rows: np.ndarray, min_samples_leaf: int) -> np.ndarray:
@@ -102,71 +111,67 @@ def _write_codes(
     rows: np.ndarray,
     first_row: int,
     tables: np.ndarray,
-    meanings: BinMeanings,
+    level_bins: np.ndarray,
+    level_starts: np.ndarray,
     table: BinnedTable,
-    codes: np.ndarray,
-    wide_codes: np.ndarray,
 ) -> None:
     """Bin one block of `rows`, which become the table's rows from `first_row` on."""
-    offsets, block = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.uint8)
-    count, start = min(_BLOCK, len(rows) - task * _BLOCK), first_row + task * _BLOCK
-    width = table.panels.shape[2]
-    for i in range(_BLOCK):
-        offsets[i] = rows[task * _BLOCK + minimum(i, count - 1)] * cells.row_step
+    keep_small()
+    values, codes, panels, width = cells.values, table.codes, table.panels, table.panel_width
+    start, stop = task * _BLOCK, minimum(len(rows), (task + 1) * _BLOCK)
     for column in range(len(table.features)):
-        feature = table.features[column]
-        if feature < 0:
-            continue
-        values = cells.values[feature * cells.column_step :]
-        if table.is_category[column]:
-            bins = meanings.level_bins[meanings.level_starts[feature] :]
-            n_levels = meanings.level_starts[feature + 1] - meanings.level_starts[feature]
-            for i in range(count):
-                level = load_one(values, offsets[i])
-                block[i] = code = bins[np.int64(level)] if 0 <= level < n_levels else 0
-                if column >= len(codes):
-                    wide_codes[column - len(codes), start + i] = code
-        else:
-            rank_values(values, offsets, tables[feature], block)
-        if column < len(codes):
-            by_column, by_row = codes[column, start:], table.panels[column // width, start:]
-            place = _U(column % width)
-            for row in range(_U(count)):
-                by_column[row] = by_row[row, place] = block[row]
+        feature, wide = load_one(table.features, column), column - GROUP * table.n_groups
+        origin, by_column = feature * cells.column_step, column * table.stride + first_row
+        by_row = (column // width * table.stride + first_row) * width + column % width
+        if load_one(table.is_category, column):
+            first = load_one(level_starts, feature)
+            n_levels = load_one(level_starts, feature + 1) - first
+            for i in range(start, stop):
+                level = load_one(values, origin + load_one(rows, i) * cells.row_step)
+                code = load_one(level_bins, first + np.int64(level)) if 0 <= level < n_levels else 0
+                if wide >= 0:
+                    table.wide_codes[_U(wide * table.stride + first_row + i)] = code
+                else:
+                    codes[_U(by_column + i)] = panels[_U(by_row + i * width)] = code
+        elif feature >= 0:
+            for i in range(start, stop):
+                x = load_one(values, origin + load_one(rows, i) * cells.row_step)
+                code = code_of(x, tables, feature * TABLE)
+                codes[_U(by_column + i)] = panels[_U(by_row + i * width)] = code
 
 
-def _lay_out(
-    n_bins: np.ndarray, is_category: np.ndarray, n_rows: int, n_train: int
-) -> tuple[BinnedTable, np.ndarray, np.ndarray]:
-    """Return an empty table for features with `n_bins`, and its narrow and wide codes."""
-    order = np.argsort(n_bins, kind="stable")
+def _zeros(size: int, dtype: type) -> np.ndarray:
+    """Return zeros that start on a cache line, with their pages left for the threads to touch."""
+    raw = np.zeros(size + CACHE_LINE, dtype)
+    return raw[-raw.ctypes.data % CACHE_LINE // raw.itemsize :][:size]
+
+
+def _lay_out(n_bins: np.ndarray, is_category: np.ndarray, n_rows: int, n_train: int) -> BinnedTable:
+    """Return an empty table for features with `n_bins`."""
+    order = np.argsort(-n_bins, kind="stable")
     narrow, wide = order[(n_bins[order] > 0) & (n_bins[order] <= 256)], order[n_bins[order] > 256]
     n_groups = max(1, -(-len(narrow) // GROUP))
-    features = np.concatenate([narrow[::-1], np.full(n_groups * GROUP - len(narrow), -1), wide])
+    features = np.full(GROUP * (n_groups - (-len(wide) // GROUP)), -1)
+    features[: len(narrow)], features[GROUP * n_groups :][: len(wide)] = narrow, wide
     group_bins = np.append(n_bins, 1)[features[: n_groups * GROUP : GROUP]]
     unit_cells = np.append(GROUP * group_bins, -(-n_bins[wide] // GROUP) * GROUP)
-    width = GROUP * (n_groups if n_groups < 3 else PANEL)
-    panels = aligned_empty((-(-n_groups // PANEL), n_rows, width), np.uint8)
-    panels[-1] = 0
-    length = -(-n_rows // 4)  # of a narrow column, in words
-    word_starts = np.cumsum([0] + [length] * (n_groups * GROUP) + [2 * length] * len(wide))
-    words = np.zeros(word_starts[-1], np.int32)
-    table = BinnedTable(
-        panels,
-        words,
-        word_starts[:-1],
+    starts, groups = 2 * np.cumsum(np.append(0, unit_cells)), np.arange(n_groups)
+    places = (starts[groups] - starts[groups // PANEL * PANEL])[:, None] + 2 * np.arange(GROUP)
+    width, stride = GROUP * min(n_groups, PANEL), -(-n_rows // RUN) * RUN
+    return BinnedTable(
+        _zeros(-(-n_groups // PANEL) * stride * width + PANEL_WIDTH, np.uint8),
+        _zeros(GROUP * n_groups * stride, np.uint8),
+        _zeros(len(wide) * stride, np.uint16),
         features,
         np.append(is_category, False)[features].view(np.int8),
-        2 * np.cumsum(np.append(0, unit_cells)),
+        starts,
+        np.append(places, np.zeros(PANEL_WIDTH)).astype(np.uint16),
+        int(starts[-1]),
         n_groups,
+        width,
+        stride,
         n_rows,
         n_train,
-    )
-    codes, wide_codes = np.split(words, [word_starts[n_groups * GROUP]])
-    return (
-        table,
-        codes.view(np.uint8).reshape(-1, 4 * length),
-        wide_codes.view(np.uint16).reshape(len(wide), 4 * length),
     )
 
 
@@ -194,14 +199,14 @@ def bin_table(
         n_bins[feature] *= np.isnan(X[:, feature]).any()
     meanings = BinMeanings(edges, np.concatenate(level_bins), np.append(0, np.cumsum(levels)))
     n_rows = sum(len(rows) for _, rows in parts)
-    table, *codes = _lay_out(n_bins, levels > 0, n_rows, len(rows))
+    table = _lay_out(n_bins, levels > 0, n_rows, len(rows))
     first_row = 0
     for X, rows in parts:
         cells, tables = as_cells(X), search_tables(edges, X.dtype)
         for start, stop in paced(len(rows), _BLOCK * max(team.size, 20_000 // len(levels))):
             n_tasks, some = -(-(stop - start) // _BLOCK), rows[start:stop]
             _write_codes(
-                team, n_tasks, cells, some, first_row + start, tables, meanings, table, *codes
+                team, n_tasks, cells, some, first_row + start, tables, *meanings[1:], table
             )
         first_row += len(rows)
     return table, meanings

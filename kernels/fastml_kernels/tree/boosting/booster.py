@@ -20,10 +20,11 @@ from fastml_kernels.tree.boosting.gradients import (
 from fastml_kernels.tree.boosting.grow import grow_trees
 from fastml_kernels.tree.boosting.model import BoostedTrees, constant_model, pack_grown
 from fastml_kernels.tree.boosting.objectives import Multinomial, Objective, Pinball
+from fastml_kernels.tree.boosting.partition import all_rows, draw_rows
 from fastml_kernels.tree.boosting.predict import Predictor
 from fastml_kernels.tree.boosting.quantiles import renew_leaves, whole_weights
 from fastml_kernels.tree.boosting.settings import Settings, growth_rules
-from fastml_kernels.tree.boosting.state import MOST_PICKS, NODE, make_workspaces
+from fastml_kernels.tree.boosting.state import MOST_PICKS, NODE, Round, make_plan, make_workspaces
 from fastml_kernels.tree.cells import as_cells
 
 MAX_ROWS = 2_000_000_000
@@ -101,7 +102,8 @@ class Booster:
         elif len(start.baseline) == objective.n_scores:
             self._model, predictor = start, Predictor(start)
             scores = [predictor.scores(X, team.size)[rows] for X, rows in parts]
-            self._rows.raw[:] = np.concatenate(scores).T
+            self._rows.raw[:] = 0.0
+            self.scores()[:] = np.concatenate(scores)
         else:
             raise ValueError("The model to start from has another number of trees in a round.")
         self.n_rounds = self._model.n_rounds
@@ -117,7 +119,7 @@ class Booster:
         self._rows = Rows(
             _joined([sample.y for sample in samples]),
             _joined(weights),
-            aligned_empty((n_scores, table.n_rows), np.float64),
+            aligned_empty((n_scores, table.stride), np.float64),
             aligned_empty((n_scores, table.n_train), np.uint64),
             np.ones(2),
         )
@@ -128,9 +130,11 @@ class Booster:
         n_nodes = self._settings.n_nodes(table.n_train)
         # With many classes, each thread grows trees of its own.
         self._teams = (self._team, SERIAL) if n_trees >= 2 * size else (SERIAL, self._team)
-        self._works = make_workspaces(table, n_nodes, self._teams[0].size, self._teams[1].size)
+        outer, inner = self._teams
+        self._plan = make_plan(table, inner.size)
+        self._works = make_workspaces(table, self._plan, n_nodes, outer.size, inner.size)
         self._nodes, self._sizes = np.zeros((n_trees, n_nodes), NODE), np.zeros(n_trees, np.int64)
-        self._picks = np.zeros((n_trees, n_nodes, MOST_PICKS * table.is_category.any()), np.int32)
+        self._picks = np.zeros((n_trees, n_nodes, MOST_PICKS * table.is_category.any()), np.int64)
         self._grown: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         if isinstance(self._objective.loss, Pinball):
             self._whole_weights = whole_weights(self._rows.weights[: table.n_train])
@@ -197,17 +201,20 @@ class Booster:
         (outer, inner), rows, nodes, sizes = self._teams, self._rows, self._nodes, self._sizes
         loss, key = self._objective.loss, stream_key(self._settings.seed, self.n_rounds)
         renews = isinstance(loss, Pinball)
-        state = inner, self._table, self._rules, self._works, key, not renews
-        for first, last in paced(len(sizes), outer.size * (1 + 10_000_000 // rows.raw.shape[1])):
-            own = rows.pairs, self._totals, nodes, self._picks, sizes, rows.raw
-            grow_trees(outer, last - first, *state, first, *own)
+        table, rules, share = self._table, self._rules, float(self._settings.subsample)
+        if share < 1:
+            rules.fitted[:], size = all_rows(table.n_train, table.n_rows), self._team.size
+            draw_rows(self._team, size, size, key, share, rules.fitted)
+        state = inner, table, rules, self._plan, self._works
+        own = rows.pairs, self._totals, nodes, self._picks.reshape(len(nodes), -1), sizes, rows.raw
+        for first, last in paced(len(sizes), outer.size * (1 + 1_000_000 // table.n_rows)):
+            grow_trees(outer, last - first, *state, Round(first, ~key, not renews, *own))
         if renews and sizes[0] > 1:
-            how = self._whole_weights, loss.quantile, self._rules.signs
-            rate, tree = float(self._settings.learning_rate), nodes[0, : sizes[0]]
-            renew_leaves(inner, self._works, tree, rows, *how, rate, self._residuals)
+            how = self._whole_weights, loss.quantile, float(self._settings.learning_rate)
+            renew_leaves(*state, nodes[0, : sizes[0]], rows, *how, self._residuals)
         used = np.arange(nodes.shape[1]) < sizes[:, None]
         as_words = nodes.view(np.int64).reshape(*nodes.shape, -1)  # records copy field by field
-        self._grown.append((as_words[used], self._picks[used], sizes.copy()))
+        self._grown.append((as_words[used], self._picks[used].astype(np.uint16), sizes.copy()))
         self.n_rounds += 1
         self._refresh()
 
@@ -220,7 +227,7 @@ class Booster:
 
     def scores(self) -> np.ndarray:
         """Return a view (rows, K) of the scores of the rows to train on, and then of the others."""
-        return self._rows.raw.T
+        return self._rows.raw.T[: self._table.n_rows]
 
     def model(self) -> BoostedTrees:
         """Return all rounds so far."""

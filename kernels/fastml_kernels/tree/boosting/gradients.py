@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
     y: np.ndarray  # (n_rows,)
     weights: np.ndarray  # (n_rows,), or empty if all are 1
-    raw: np.ndarray  # (K, n_rows): the scores so far
+    raw: np.ndarray  # (K, n_rows and some to spare): the scores so far
     pairs: np.ndarray  # uint64 (K, n_train): a float32 gradient below a float32 hessian
     units: np.ndarray  # (2,): powers of two that bring gradients and hessians into float32's range
 
@@ -94,7 +94,11 @@ def differentiate_classes(
         store(h_sums, k * LANES, loss_sum)
     for at in range(first, min(first + BLOCK, stop), LANES):
         for k in range(n_classes):
-            store(shares, k * LANES, load_first(rows.raw, k * len(rows.y) + at, stop - at, LANES))
+            store(
+                shares,
+                k * LANES,
+                load_first(rows.raw, k * rows.raw.shape[1] + at, stop - at, LANES),
+            )
         labels, weight = load_first(rows.y, at, stop - at, LANES), _row_weights(rows, at, stop)
         loss_sum += softmax(shares, n_classes, 0, labels, LANES) * weight
         for k in range(n_classes):

@@ -89,7 +89,8 @@ def _store_sets(
             levels = bin_levels[spans[split, 0] : spans[split, 1]]
             for level in levels[: 0 if nodes[split, 1] & MISSING_RIGHT else len(levels)]:
                 members[level >> 5] |= 1 << (level & 31)
-            for pick in picks[split, : counts[split]]:
+            for place in range(counts[split]):
+                pick = np.int64(picks[split, place])
                 if pick:
                     members[levels[pick - 1] >> 5] ^= 1 << (levels[pick - 1] & 31)
             words = members[: 2 + (levels[-1] >> 5)]

@@ -5,12 +5,22 @@ import math
 import numpy as np
 
 from fastml_kernels.runtime import Team, helper, kernel, parallel
+from fastml_kernels.runtime.calls import fetch_add, refer
 from fastml_kernels.runtime.random import random_below
-from fastml_kernels.runtime.vector import maximum, minimum, where
+from fastml_kernels.runtime.vector import lowest_bit, maximum, minimum, where
+from fastml_kernels.runtime.vector.flat import load_one
+from fastml_kernels.tree.boosting.binning import BinnedTable
 from fastml_kernels.tree.boosting.constraints import pass_bounds
 from fastml_kernels.tree.boosting.gradients import Rows
 from fastml_kernels.tree.boosting.partition import add_leaf_values
-from fastml_kernels.tree.boosting.state import Workspace, workspace_of
+from fastml_kernels.tree.boosting.state import (
+    Growth,
+    GrowthRules,
+    Plan,
+    Workspace,
+    tree_units,
+    workspace_of,
+)
 
 _U = np.uint64
 
@@ -52,25 +62,27 @@ def select_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) ->
 def _leaf_quantiles(
     index: int,
     _: int,
-    work: Workspace,
-    nodes: np.ndarray,
-    rows: Rows,
+    tree: Growth,
+    y: np.ndarray,
+    raw: np.ndarray,
     weights: np.ndarray,
     quantile: float,
     scratch: np.ndarray,
 ) -> None:
-    if nodes[index].left:
+    node, runs, spans = tree.nodes[index], tree.work.runs, tree.work.spans
+    if node.left:
         return
-    first = 0
-    for part in range(len(work.rows)):
-        first += work.spans[index, part, 0]
+    first = fetch_add(tree.work.counters, 0, node.w >> tree.units.hessian_bits)
     residuals, masses, count = scratch[0, first:], scratch[1, first:], _U(0)
-    for part in range(len(work.rows)):
-        for row in work.rows[part, work.spans[index, part, 0] : work.spans[index, part, 1]]:
-            residuals[count] = rows.y[_U(row)] - rows.raw[0, _U(row)]
-            masses[count] = weights[_U(row)] if len(weights) else 1.0
-            count += _U(1)
-    nodes[index].value = select_quantile(residuals[:count], masses[:count], quantile)
+    for span in range(index * tree.plan.n_parts, (index + 1) * tree.plan.n_parts):
+        for run in runs[spans[2 * span] : spans[2 * span + 1]]:
+            bits = run & load_one(tree.rules.fitted, run >> 37)
+            while bits:
+                row, bits = _U((run >> 32) + lowest_bit(bits)), bits & bits - 1
+                residuals[count] = y[row] - raw[row]
+                masses[count] = weights[row] if len(weights) else 1.0
+                count += _U(1)
+    node.value = select_quantile(residuals[:count], masses[:count], quantile)
 
 
 @helper
@@ -91,12 +103,14 @@ def _restore_order(nodes: np.ndarray, signs: np.ndarray, learning_rate: float) -
 @kernel
 def renew_leaves(
     team: Team,
+    table: BinnedTable,
+    rules: GrowthRules,
+    plan: Plan,
     works: Workspace,
     nodes: np.ndarray,
     rows: Rows,
     weights: np.ndarray,
     quantile: float,
-    signs: np.ndarray,
     learning_rate: float,
     scratch: np.ndarray,
 ) -> None:
@@ -104,7 +118,13 @@ def renew_leaves(
 
     `weights` come from `whole_weights`, or are empty. `scratch` has shape (2, n_train).
     """
-    work = workspace_of(works, 0)
-    _leaf_quantiles(team, len(nodes), work, nodes, rows, weights, quantile, scratch)
-    _restore_order(nodes, signs, learning_rate)
-    add_leaf_values(team, len(work.rows), work, nodes, rows.raw[0])
+    work, units = (
+        refer(workspace_of(refer(works), 0)),
+        refer(tree_units(refer(rules), table.n_train, 1.0, 1.0)),
+    )
+    shared = refer(table), refer(rules), refer(plan), work, units
+    tree = refer(Growth(*shared, rows.pairs[0], nodes, work.picks, np.int64(0)))
+    work.counters[0] = 0
+    _leaf_quantiles(team, len(nodes), tree, rows.y, rows.raw[0], weights, quantile, scratch)
+    _restore_order(nodes, rules.signs, learning_rate)
+    add_leaf_values(team, plan.n_parts, tree, len(nodes), rows.raw[0])

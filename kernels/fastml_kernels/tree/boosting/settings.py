@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.tree.boosting.binning import BinnedTable
+from fastml_kernels.tree.boosting.partition import all_rows
 from fastml_kernels.tree.boosting.state import GrowthRules
 
 _SUPPORT = 10
@@ -91,9 +92,9 @@ def growth_rules(
         float(settings.l2) * h_unit,
         max_step * g_unit / h_unit,
         float(settings.learning_rate) * h_unit / g_unit,
-        float(settings.subsample),
         float(settings.max_features),
         signs[table.features],
-        np.ascontiguousarray(cliques[:, table.features]),
+        cliques[:, table.features].ravel().view(np.int8),
         int(settings.max_interactions or n_features + 1),
+        all_rows(table.n_train, table.n_rows),
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime import helper
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import (
     convert,
     largest,
@@ -23,12 +24,14 @@ from fastml_kernels.runtime.vector import (
     store,
     where,
 )
+from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import GROUP
-from fastml_kernels.tree.boosting.state import MOST_PICKS, TreeUnits
+from fastml_kernels.tree.boosting.state import MOST_PICKS, Growth, TreeUnits
 
 _SLACK = 1.0 - 1e-12  # keeps rounding from screening out a tie
 _SMOOTHING = 10.0  # rows of the node's mean that each level is blended with
 _BOTH_ENDS = 2 * MOST_PICKS
+_U = np.uint64
 
 
 @helper
@@ -58,29 +61,28 @@ def _score(g: Any, w: Any, signs: Any, node: Any, units: TreeUnits) -> Any:
 
 
 @helper
-def search_group(
-    cells: np.ndarray,
-    node: Any,
-    units: TreeUnits,
-    signs: Any,
-    searched: Any,
-    bar: float,
-    scores: np.ndarray,
-    found: np.ndarray,
-    column: int,
-) -> float:
-    """Try every cut of the `searched` lanes of a group, and return the best score so far.
+def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> float:
+    """Try every cut of a group's numeric columns, and return the best score so far.
 
     The score without bounds and l1 is no lower than the true one and needs no division, so only
     cuts that reach `bar` by it are scored in full.
     """
+    table, work, units, cells = tree.table, tree.work, tree.units, tree.work.histograms
+    origin, column = node.slot * table.n_cells, GROUP * group
+    start = origin + load_one(table.cell_starts, group)
+    stop = origin + load_one(table.cell_starts, group + 1) - 2 * GROUP
+    place, signs = side * len(table.features) + column, load(tree.rules.signs, column, GROUP)
+    searched = (load(work.allowed, place, GROUP) != 0) & (
+        load(table.is_category, column, GROUP) == 0
+    )
+    missing = shuffle(load(cells, start, GROUP), load(cells, start + GROUP, GROUP), 1, 2, GROUP)
     node_g, node_w, least, l2 = node.g, node.w, units.least_w, units.l2
-    best = splat(0.0, GROUP)
-    best_cut = best_g = best_w = splat(np.int64(0), GROUP)
-    for missing_right in range(2):
-        g = w = like(best_g, 0)
-        reach = where(searched, bar * _SLACK, np.inf)
-        for at in range(2 * GROUP * missing_right, len(cells) - 2 * GROUP, 2 * GROUP):
+    best, missing_right = splat(0.0, GROUP), 0
+    best_cut = best_g = best_w = like(missing, 0)
+    while missing_right < 2 and mask_bits(searched):
+        g = w = like(missing, 0)
+        reach, at = where(searched, bar * _SLACK, np.inf), start + 2 * GROUP * missing_right
+        while at < stop:
             low, high = load(cells, at, GROUP), load(cells, at + GROUP, GROUP)
             g += shuffle(low, high, 0, 2, GROUP)
             w += shuffle(low, high, 1, 2, GROUP)
@@ -91,69 +93,62 @@ def search_group(
                 score = _score(g, w, signs, node, units)
                 better = searched & (score > best)
                 best = where(better, score, best)
-                best_cut = where(better, at // GROUP + missing_right, best_cut)
+                best_cut = where(better, (at - start >> 3) + missing_right, best_cut)
                 best_g, best_w = where(better, g, best_g), where(better, w, best_w)
                 bar = maximum(bar, largest(best))
                 reach = where(searched, bar * _SLACK, np.inf)
-        missing = shuffle(load(cells, 0, GROUP), load(cells, GROUP, GROUP), 1, 2, GROUP)
-        searched &= missing != 0
-        if not mask_bits(searched):
-            break
+            at += 2 * GROUP
+        searched, missing_right = searched & (missing != 0), missing_right + 1
     # Where the node has no missing values, later ones will join its larger side.
     best_cut |= where((missing == 0) & (best_w < node_w - best_w), 1, 0)
-    store(scores, column, best)
-    store(found, column, best_cut)
-    store(found, column + len(scores), best_g)
-    store(found, column + 2 * len(scores), best_w)
+    store(work.scores, place, best)
+    store(work.found, place, best_cut)
+    store(work.found, place + len(work.scores), best_g)
+    store(work.found, place + 2 * len(work.scores), best_w)
     return bar
 
 
 @helper
-def search_category(
-    cells: np.ndarray,
-    step: int,
-    node: Any,
-    units: TreeUnits,
-    support: int,
-    picks: np.ndarray,
-    found: np.ndarray,
-    column: int,
-) -> float:
-    """Send left the levels that depart most from the node in one direction; return the score.
+def search_category(tree: Growth, node: Any, place: int, start: int, stop: int, step: int) -> None:
+    """Send left the levels that depart most from the node in one direction.
 
-    Bin b has its sums at `cells[b * step]`.
+    The column's bins lie from `start` to `stop` by `step`, and the result goes to `place`.
     """
-    keys, bins = stack_array(_BOTH_ENDS, np.float64), stack_array(_BOTH_ENDS, np.int32)
-    for place in range(_BOTH_ENDS):
-        keys[place] = 0.0
-    mean, least = node.g / hessian(node.w, units), support << units.hessian_bits
-    smoothing = _SMOOTHING * hessian(node.w, units) / (node.w >> units.hessian_bits)
-    for at in range(0, len(cells), step):
-        if cells[at + 1] >= least:
-            h = hessian(cells[at + 1], units)
-            key = (cells[at] - mean * h) / (h + smoothing)
-            first = MOST_PICKS * (key > 0)
-            place = first + MOST_PICKS - 1
-            if abs(key) > keys[place]:
-                while place > first and abs(key) > keys[place - 1]:
-                    keys[place], bins[place] = keys[place - 1], bins[place - 1]
-                    place -= 1
-                keys[place], bins[place] = abs(key), at // step
-    best = 0.0
-    for first in range(0, _BOTH_ENDS, MOST_PICKS):
-        g = w = n_picks = 0
-        for count in range(1, MOST_PICKS + 1):
-            if keys[first + count - 1] == 0.0:
-                break
-            at = bins[first + count - 1] * step
-            g, w = g + cells[at], w + cells[at + 1]
+    keep_small()
+    keys, spots = stack_array(_BOTH_ENDS, np.float64), stack_array(_BOTH_ENDS, np.int64)
+    store(keys, 0, splat(0.0, _BOTH_ENDS))
+    work, units, cells, bits = tree.work, tree.units, tree.work.histograms, tree.units.hessian_bits
+    mean, least = node.g / hessian(node.w, units), tree.rules.support << bits
+    smoothing, at = _SMOOTHING * hessian(node.w, units) / (node.w >> bits), start
+    while at < stop:
+        h = hessian(load_one(cells, at + 1), units)
+        key = (load_one(cells, at) - mean * h) / (h + smoothing)
+        first, key = MOST_PICKS * (key > 0), abs(key) * (load_one(cells, at + 1) >= least)
+        rank = first + MOST_PICKS - 1
+        if key > load_one(keys, rank):
+            while rank > first and key > load_one(keys, rank - 1):
+                keys[_U(rank)], spots[_U(rank)] = (
+                    load_one(keys, rank - 1),
+                    load_one(spots, rank - 1),
+                )
+                rank -= 1
+            keys[_U(rank)], spots[_U(rank)] = key, at
+        at += step
+    best, best_rank, best_g, best_w, g, w = 0.0, -1, 0, 0, 0, 0
+    for rank in range(_BOTH_ENDS):
+        if rank == MOST_PICKS:
+            g = w = 0
+        if load_one(keys, rank) > 0.0:
+            at = load_one(spots, rank)
+            g, w = g + load_one(cells, at), w + load_one(cells, at + 1)
             score = _score(g, w, 0.0, node, units)
             if score > best:
-                best, n_picks, found[1, column], found[2, column] = score, count, g, w
-        if n_picks:
-            missing_right = cells[1] != 0 or found[2, column] < node.w - found[2, column]
-            for place in range(n_picks):
-                picks[place] = bins[first + place]
-                missing_right &= picks[place] != 0
-            found[0, column] = 2 * n_picks + missing_right
-    return best
+                best, best_rank, best_g, best_w = score, rank, g, w
+    first, found, count = best_rank & MOST_PICKS, work.found, 0
+    missing_right = (load_one(cells, start + 1) != 0) | (best_w < node.w - best_w)
+    while first + count <= best_rank:
+        at = load_one(spots, first + count) - start
+        work.picks[_U(place * MOST_PICKS + count)] = _U(at) // _U(step)
+        missing_right, count = missing_right & (at != 0), count + 1
+    work.scores[_U(place)], found[_U(place)] = best, 2 * count + missing_right
+    found[_U(place + len(work.scores))], found[_U(place + 2 * len(work.scores))] = best_g, best_w

@@ -5,18 +5,20 @@ int64 words: `g` for the gradients and `w = count << hessian_bits | hessians`. E
 finest units in which the sums over all rows fit, which leaves 61 bits for the gradients.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.runtime import aligned_empty, helper
-from fastml_kernels.tree.boosting.binning import BinnedTable
+from fastml_kernels.runtime.vector import leading_zeros, maximum, reinterpret
+from fastml_kernels.tree.boosting.binning import GROUP, PANEL, RUN, BinnedTable
 
-STRIPE = 2048  # rows are dealt to the parts in stripes, so that a sorted table is shared evenly
-CHUNK = 1024  # rows that pass over one group's histogram at a time
 MOST_PICKS = 32  # levels that one categorical split sets apart
+LINE = 8  # words in a cache line
 _POOL_BYTES = 1 << 25
-_ROWS_PER_PART = 8192
+_LEAST_PART = 8192  # rows
+_PARTS_PER_THREAD = 8
 
 NODE = np.dtype(
     [
@@ -28,12 +30,12 @@ NODE = np.dtype(
         ("gain", np.float64),  # this and the next four describe its best split
         ("left_g", np.int64),
         ("left_w", np.int64),
-        ("column", np.int32),
-        ("cut", np.int32),  # 2 * (last bin on the left, or number of picks) + missing go right
-        ("left", np.int32),  # 0 at a leaf; the right child is left + 1
-        ("parent", np.int32),
-        ("depth", np.int32),
-        ("slot", np.int32),  # its histogram, or -1
+        ("column", np.int64),
+        ("cut", np.int64),  # 2 * (last bin on the left, or number of picks) + missing go right
+        ("left", np.int64),  # 0 at a leaf; the right child is left + 1
+        ("parent", np.int64),
+        ("depth", np.int64),
+        ("slot", np.int64),  # its histogram, or -1
     ],
     align=True,
 )
@@ -50,11 +52,11 @@ class GrowthRules(NamedTuple):
     l2: float
     max_step: float
     learning_rate: float
-    subsample: float
     max_features: float
     signs: np.ndarray  # float64: 1 if the model must rise with a column, -1 fall, else 0
-    cliques: np.ndarray  # bool (n_cliques, n_columns): columns that may share a branch
+    cliques: np.ndarray  # int8 (n_cliques * n_columns,): columns that may share a branch
     max_interactions: int  # distinct columns in a branch
+    fitted: np.ndarray  # int64 (n_runs,): a bit for each row that this round's trees are fitted to
 
 
 class TreeUnits(NamedTuple):
@@ -70,62 +72,133 @@ class TreeUnits(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Scratch memory. In `make_workspaces` every array has one more axis, for the worker.
+    """Scratch memory: a row of each array, read flat, for each tree that grows at one time.
 
-    A part is a thread's share of the rows. Part p keeps a node's rows, in ascending order, at
-    `rows[p, start:stop]`, where `spans[node, p]` has (start, stop) for the rows that the tree is
-    fitted to, and then for the others, which only follow the splits.
+    The rows are cut into parts, which threads claim. A node's rows in a part are a span of `runs`.
+    Its `spans` entry is (start, stop), and the span has room for a run for each of those rows.
     """
 
-    rows: np.ndarray  # int32 (parts, capacity)
-    spare: np.ndarray
-    spans: np.ndarray  # int32 (nodes, parts, 16): a cache line each
-    histograms: np.ndarray  # int64 (slots + parts - 1, cells)
+    runs: np.ndarray  # first row << 32 | a bit for each of 32 rows
+    spare: np.ndarray  # (threads, runs in a part)
+    spans: np.ndarray  # (nodes, parts, 2)
+    rows: np.ndarray  # int32: the fitted rows of the node being summed, in any order
+    counters: np.ndarray  # (1 + units, LINE): rows listed, and rows of each unit claimed
+    histograms: np.ndarray  # (slots + threads - 1, cells)
     owners: np.ndarray  # (slots,): the node whose histogram a slot holds, or -1
     queue: np.ndarray  # (2 * nodes,): a tournament among the leaves, by gain
     allowed: np.ndarray  # int8 (2, columns): for each of two siblings
-    scores: np.ndarray  # (2, columns): each column's best split
-    found: np.ndarray  # int64 (2, 3, columns): that split's cut, left_g and left_w
-    picks: np.ndarray  # int32 (2, columns, MOST_PICKS): and its bins, if it is categorical
+    scores: np.ndarray  # float64 (2, columns): each column's best split
+    found: np.ndarray  # (3, 2, columns): that split's cut, left_g and left_w
+    picks: np.ndarray  # (2, columns, MOST_PICKS): and its bins, if it is categorical
 
 
-def make_workspaces(table: BinnedTable, n_nodes: int, n_workers: int, n_threads: int) -> Workspace:
-    """Allocate for `n_workers` trees at a time, each grown by `n_threads`."""
-    parts = max(1, min(n_threads, table.n_rows // _ROWS_PER_PART))
-    capacity = -(-table.n_rows // (STRIPE * parts)) * STRIPE + 32
+class Plan(NamedTuple):
+    """How the work on one tree is cut into tasks."""
+
+    n_parts: int
+    part_runs: int
+    unit_starts: np.ndarray  # (tasks + 1,): the units that each task searches
+    shares_rows: bool  # whether threads share the rows of a tall node, and not its columns
+
+
+class Round(NamedTuple):
+    """The input and output of a round's K trees. A tree without a split has the value zero."""
+
+    first: int  # the tree to start with
+    key: int
+    adds: bool  # whether to add each tree to `raw`
+    pairs: np.ndarray  # (K, n_train)
+    totals: np.ndarray  # (K, 3): bounds on the sums of |gradients| and of hessians come first
+    nodes: np.ndarray  # (K, most nodes)
+    picks: np.ndarray  # (K, most nodes * MOST_PICKS), or empty without categories
+    sizes: np.ndarray  # (K,): the nodes in use
+    raw: np.ndarray  # (K, stride)
+
+
+class Growth(NamedTuple):
+    """A tree in the making. The first five are references to the tuples of these names."""
+
+    table: Any
+    rules: Any
+    plan: Any
+    work: Any
+    units: Any
+    pairs: np.ndarray  # each row's float32 gradient and hessian, as one word
+    nodes: np.ndarray
+    picks: np.ndarray  # (nodes, MOST_PICKS), or empty without categories
+    key: int
+
+
+def make_plan(table: BinnedTable, n_threads: int) -> Plan:
+    """Plan for `n_threads` to grow each tree."""
+    n_groups, n_runs = table.n_groups, -(-table.n_rows // RUN)
+    parts = min(_PARTS_PER_THREAD * n_threads if n_threads > 1 else 1, table.n_rows // _LEAST_PART)
+    part_runs = -(-n_runs // max(parts, 1))
+    step = min(PANEL, -(-n_groups // n_threads)) if n_threads > 1 else n_groups
+    starts = np.append(np.arange(0, n_groups, step), np.arange(n_groups, len(table.cell_starts)))
+    shares_rows = n_threads > 1 and n_groups < 4 * PANEL * n_threads
+    return Plan(-(-n_runs // part_runs), part_runs, starts, shares_rows)
+
+
+def make_workspaces(
+    table: BinnedTable, plan: Plan, n_nodes: int, n_trees: int, n_threads: int
+) -> Workspace:
+    """Allocate for `n_trees` at a time, each grown by `n_threads`."""
     cells, columns = int(table.cell_starts[-1]), len(table.features)
     # At most half of the leaves are split again, and only those need their histograms.
-    slots = min(n_nodes // 4 + 2, 256, max(12, _POOL_BYTES // (8 * cells * n_workers)))
+    slots = min(n_nodes // 4 + 2, 256, max(12, _POOL_BYTES // (8 * cells * n_trees)))
 
-    def array(dtype: type, *shape: int) -> np.ndarray:
-        return aligned_empty((n_workers, *shape), dtype)
+    def array(*shape: int, dtype: type = np.int64) -> np.ndarray:
+        return aligned_empty((n_trees, math.prod(shape)), dtype)
 
     return Workspace(
-        array(np.int32, parts, capacity),
-        array(np.int32, parts, capacity),
-        array(np.int32, n_nodes, parts, 16),
-        array(np.int64, slots + parts - 1, cells),
-        array(np.int64, slots),
-        array(np.int64, 2 * n_nodes),
-        array(np.int8, 2, columns),
-        array(np.float64, 2, columns),
-        array(np.int64, 2, 3, columns),
-        array(np.int32, 2, columns, MOST_PICKS),
+        array(plan.n_parts, plan.part_runs, RUN),
+        array(n_threads, plan.part_runs + LINE),
+        array(n_nodes, plan.n_parts, 2),
+        array(table.n_train, dtype=np.int32),
+        array(len(table.cell_starts), LINE),
+        array(slots + (n_threads - 1) * plan.shares_rows, cells),
+        array(slots),
+        array(2, n_nodes),
+        array(2 * columns + GROUP * LINE, dtype=np.int8),
+        array(2, columns, dtype=np.float64),
+        array(3, 2, columns),
+        array(2, columns, MOST_PICKS),
     )
 
 
 @helper
-def workspace_of(works: Workspace, worker: int) -> Workspace:
-    """Return one worker's share."""
+def workspace_of(works: Workspace, share: int) -> Workspace:
+    """Return one tree's share."""
+    at = np.uint64(share)
     return Workspace(
-        works.rows[worker],
-        works.spare[worker],
-        works.spans[worker],
-        works.histograms[worker],
-        works.owners[worker],
-        works.queue[worker],
-        works.allowed[worker],
-        works.scores[worker],
-        works.found[worker],
-        works.picks[worker],
+        works.runs[at],
+        works.spare[at],
+        works.spans[at],
+        works.rows[at],
+        works.counters[at],
+        works.histograms[at],
+        works.owners[at],
+        works.queue[at],
+        works.allowed[at],
+        works.scores[at],
+        works.found[at],
+        works.picks[at],
+    )
+
+
+@helper
+def _scale(total: float, bits: int) -> float:
+    """Return the highest power of two that keeps a positive total below 2**bits."""
+    return reinterpret(2045 + bits - (reinterpret(total, np.int64) >> 52) << 52, np.float64)
+
+
+@helper
+def tree_units(rules: GrowthRules, n_rows: int, g_total: float, h_total: float) -> TreeUnits:
+    """Scale by powers of two, so that equal gradients and hessians stay equal and exact."""
+    bits = leading_zeros(n_rows) - 1
+    g_scale, h_scale = _scale(g_total, 61), _scale(h_total, bits - 1)
+    least, min_hessian = rules.min_samples_leaf << bits, maximum(rules.min_hessian * h_scale, 1.0)
+    return TreeUnits(
+        g_scale, h_scale, bits, least, min_hessian, rules.l1 * g_scale, rules.l2 * h_scale
     )

@@ -1,0 +1,151 @@
+"""Find the best splits of a node and its sibling.
+
+Only the smaller of the two has its rows summed; the other's histogram is the parent's less that.
+Threads share the rows of a tall node and merge their sums, or else they share the columns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.runtime import Team, helper, parallel
+from fastml_kernels.runtime.calls import keep_small
+from fastml_kernels.runtime.vector import load, minimum, store, where
+from fastml_kernels.runtime.vector.flat import load_one
+from fastml_kernels.tree.boosting.binning import GROUP
+from fastml_kernels.tree.boosting.constraints import allow_columns
+from fastml_kernels.tree.boosting.histograms import combine, sum_rows
+from fastml_kernels.tree.boosting.splits import best_leaf, search_category, search_group
+from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth
+
+_TALL = 4096  # rows from which merging histograms costs less than each thread reading every row
+_ROUNDING = 1.0 + 1e-12  # a gain within this factor of the node's score is noise
+_U = np.uint64
+
+
+@helper
+def _search_unit(tree: Growth, node: Any, side: int, unit: int, bar: float) -> float:
+    keep_small()
+    table, cells = tree.table, tree.work.histograms
+    start = node.slot * table.n_cells + load_one(table.cell_starts, unit)
+    stop = node.slot * table.n_cells + load_one(table.cell_starts, unit + 1)
+    width = where(unit < table.n_groups, GROUP, 1)
+    first = unit + (GROUP - 1) * minimum(unit, table.n_groups)
+    if node.depth == 0:  # every unit gives the root the same sums
+        at, sums = start + 2 * width, load(cells, start, 2)
+        while at < stop:
+            at, sums = at + 2 * width, sums + load(cells, at, 2)
+        node.g, node.w = sums[0], sums[1]
+    if width == GROUP:
+        bar = search_group(tree, node, side, unit, bar)
+    for lane in range(width):
+        place = side * len(table.features) + first + lane
+        if load_one(table.is_category, first + lane) * load_one(tree.work.allowed, place):
+            search_category(tree, node, place, start + 2 * lane, stop, 2 * width)
+    return bar
+
+
+@parallel
+def _work(
+    task: int, _: int, tree: Growth, small: int, large: int, n_sums: int, searches: bool
+) -> None:
+    """Sum a share of the rows in all units, or finish and search the task's own units.
+
+    `n_sums` is the number of threads that share the rows, or 0.
+    """
+    keep_small()
+    starts, cells, size = tree.table.cell_starts, tree.work.histograms, tree.table.n_cells
+    node, other = tree.nodes[_U(small)], tree.nodes[_U(where(large < 0, small, large))]
+    origin, extras = node.slot * size, (len(tree.work.owners) - 1) * size
+    unit, end = np.int64(0), len(starts) - 1
+    if searches:
+        unit, end = load_one(tree.plan.unit_starts, task), load_one(tree.plan.unit_starts, task + 1)
+    elif task:
+        origin = extras + task * size
+    ready, bar, other_bar = where(searches & (n_sums > 0), end, unit), 0.0, 0.0
+    while unit < end:
+        if unit == ready:
+            ready = sum_rows(tree, unit, end, origin)
+        if searches:
+            start = load_one(starts, unit)
+            count = load_one(starts, unit + 1) - start
+            for extra in range(1, n_sums):
+                combine(cells, origin + start, extras + extra * size + start, count, 1)
+            if node.gain > 0.0:
+                bar = _search_unit(tree, node, 0, unit, bar)
+            if large >= 0:
+                combine(cells, other.slot * size + start, origin + start, count, -1)
+                other_bar = _search_unit(tree, other, 1, unit, other_bar)
+        unit += 1
+
+
+@helper
+def _take_slot(tree: Growth, index: int) -> None:
+    """Give a node a free histogram, or that of the leaf least likely to be split."""
+    keep_small()
+    owners, nodes, slot, lowest = tree.work.owners, tree.nodes, 0, np.inf
+    for other in range(len(owners)):
+        owner = load_one(owners, other)
+        gain = nodes[_U(owner)].gain if owner >= 0 else 0.0
+        slot, lowest = where(gain < lowest, other, slot), minimum(lowest, gain)
+    if load_one(owners, slot) >= 0:
+        nodes[_U(load_one(owners, slot))].slot = -1
+    owners[_U(slot)], nodes[_U(index)].slot = index, slot
+
+
+@helper
+def rank(tree: Growth, index: int) -> None:
+    """Replay a node's matches in the tournament, whose winner is `queue[1]`."""
+    keep_small()
+    queue, nodes = tree.work.queue, tree.nodes
+    node, place = nodes[_U(index)], len(nodes) + index
+    best = queue[_U(place)] = where((node.gain > 0.0) & (node.left == 0), index, -1)
+    while place > 1:
+        rival, place = load_one(queue, place ^ 1), place >> 1
+        if (best >= 0) & (rival >= 0):
+            lead = nodes[_U(rival)].gain - nodes[_U(best)].gain
+            best = where((lead > 0.0) | (lead == 0.0) & (rival < best), rival, best)
+        best = queue[_U(place)] = where(best < 0, rival, best)
+
+
+@helper
+def _keep_best(tree: Growth, index: int, side: int) -> None:
+    """Note in a node the best split of its columns, the first feature's among equals."""
+    keep_small()
+    work, features, node = tree.work, tree.table.features, tree.nodes[_U(index)]
+    scores, first, best, top = work.scores, side * len(features), 0, 0.0
+    for column in range(len(features)):
+        score = load_one(scores, first + column) * (load_one(work.allowed, first + column) != 0)
+        earlier = load_one(features, column) < load_one(features, best)
+        if (score > top) | (score == top) & earlier:
+            best, top = column, score
+    node.value, own = best_leaf(node.g, node.w, node, tree.units)
+    node.gain = where((node.gain > 0.0) & (top > own * _ROUNDING), top - own, 0.0)
+    node.column, node.cut = best, load_one(work.found, first + best)
+    node.left_g = load_one(work.found, len(scores) + first + best)
+    node.left_w = load_one(work.found, 2 * len(scores) + first + best)
+    if load_one(tree.table.is_category, best):
+        picks = load(work.picks, (first + best) * MOST_PICKS, MOST_PICKS)
+        store(tree.picks, index * MOST_PICKS, picks)
+    rank(tree, index)
+
+
+@helper
+def examine(team: Team, tree: Growth, small: int, large: int) -> None:
+    """Search the node whose rows are listed and, unless -1, a sibling with the parent's histogram.
+
+    A node that may be split comes with an infinite gain.
+    """
+    keep_small()
+    counters, n_sides = tree.work.counters, 1 + (large >= 0)
+    for side in range(n_sides):
+        allow_columns(tree, where(side == 0, small, large), side)
+    _take_slot(tree, small)
+    for unit in range(1, len(tree.table.cell_starts)):
+        counters[_U(unit * LINE)] = 0
+    n_sums = team.size * (tree.plan.shares_rows & (load_one(counters, 0) >= _TALL))
+    for phase in range(n_sums == 0, 2):
+        n_tasks = where(phase == 0, n_sums, len(tree.plan.unit_starts) - 1)
+        _work(team, n_tasks, tree, small, large, n_sums, phase == 1)
+    for side in range(n_sides):
+        _keep_best(tree, where(side == 0, small, large), side)
