@@ -15,10 +15,11 @@ from fastml._packed import PackingEstimator
 from fastml._progress import progress
 from fastml._sklearn import Interval, StrOptions, configured_sparse_type, count_rows
 from fastml._validation import as_matrix, fit_input, predict_input
+from fastml_kernels.descent.svm.ledger import CONVERGED, OUT_OF_DIGITS, OUT_OF_STEPS
 from fastml_kernels.descent.svm.machine import Machine, decision_values, make_machine
+from fastml_kernels.descent.svm.points import entry_variance
 from fastml_kernels.descent.svm.similarity import KIND_NAMES, make_similarity
-from fastml_kernels.descent.svm.solver import CONVERGED, OUT_OF_DIGITS, OUT_OF_STEPS
-from fastml_kernels.descent.svm.training import Problem, Solution, entry_variance, solve
+from fastml_kernels.descent.svm.training import Problem, Solution, solve
 from fastml_kernels.stats.bayes.scores import Model, linear_model, predict
 from fastml_kernels.stats.decisions import SCORES
 

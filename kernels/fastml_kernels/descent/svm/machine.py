@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from fastml_kernels.descent.svm.points import float64_table, make_points
 from fastml_kernels.descent.svm.similarity import (
     GIVEN,
     LINEAR,
@@ -25,7 +26,6 @@ from fastml_kernels.descent.svm.tables import (
     round_up,
     scratch_shape,
 )
-from fastml_kernels.descent.svm.training import float64_table, make_points
 from fastml_kernels.runtime import SERIAL, aligned_empty, frozen, kernel, paced, parallel, threads
 from fastml_kernels.runtime.vector import stack_array
 from fastml_kernels.stats.rows import subtract_center
@@ -75,11 +75,10 @@ def _decide_rows(
             count = min(CHUNK, n_columns - at)
             fill(table, columns, scratch, worker, ids, at, count)
             for g in range(len(groups)):
-                span = max(groups[g, 0] - at, 0), min(groups[g, 1] - at, count)
-                for k in range(len(columns.coefs) if span[0] < span[1] else 0):
-                    coefs = columns.coefs, k * len(columns.ids) + at
-                    sums = out, start * n_outputs + groups[g, 2 + k], n_outputs
-                    add_sums(scratch, len(ids), span, coefs, sums)
+                low, high = max(groups[g, 0] - at, 0), min(groups[g, 1] - at, count)
+                for k in range(len(columns.coefs) if low < high else 0):
+                    first, to = k * len(columns.ids) + at, start * n_outputs + groups[g, 2 + k]
+                    add_sums(scratch, len(ids), low, high, columns.coefs, first, out, to, n_outputs)
         table.end(worker, ids)
         for at in range(start * n_outputs, (start + len(ids)) * n_outputs):
             if not abs(out[at]) < np.inf:

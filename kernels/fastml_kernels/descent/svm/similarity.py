@@ -1,5 +1,6 @@
 """The kernel functions, each applied to inner products of rows that were centred and scaled."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -60,13 +61,18 @@ def float32_error(function: Similarity, squared_norm: float, n_terms: float) -> 
     return growth * (1 + function.degree) * largest_value(function, squared_norm)
 
 
+@functools.cache
+def _exp2_coefficients(degree: int) -> list[float]:
+    """Describe 2**x between -1/2 and 1/2 as 1 + x times a Chebyshev interpolant."""
+    slope = np.polynomial.Chebyshev.interpolate(
+        lambda t: np.expm1(t / _LOG2_E) / t, degree - 1, (-0.5, 0.5)
+    )
+    return [1.0, *slope.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+
+
 @operation
 def _exp2_series(x: Any) -> Definition:
-    """Return 2**x between -1/2 and 1/2, as 1 + x times a Chebyshev interpolant."""
-    slope = np.polynomial.Chebyshev.interpolate(
-        lambda t: np.expm1(t / _LOG2_E) / t, 5 if element(x).bitwidth == 32 else 9, (-0.5, 0.5)
-    )
-    return _horner(x, [1.0, *slope.convert(kind=np.polynomial.Polynomial).coef.tolist()])
+    return _horner(x, _exp2_coefficients(6 if element(x).bitwidth == 32 else 10))
 
 
 @operation

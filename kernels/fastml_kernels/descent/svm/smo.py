@@ -46,8 +46,7 @@ def fall_offset(coef: Any, low: Any, epsilon: float) -> Any:
 
 
 @helper
-def set_coef(state: Any, i: int, coef: float, epsilon: float) -> None:
-    """Set a coefficient and the offsets that follow from it."""
+def _set_coef(state: Any, i: int, coef: float, epsilon: float) -> None:
     state[COEF, i] = coef
     state[RISE, i] = rise_offset(coef, state[HIGH, i], epsilon)
     state[FALL, i] = fall_offset(coef, state[LOW, i], epsilon)
@@ -95,6 +94,9 @@ def take_steps(state: Any, block: Any, size: int, epsilon: float, goal: float, l
 
     `block` starts with the (size, size) kernel matrix, and `size` is a multiple of `GROUP`.
     """
+    for c in range(size):
+        state[DIAGONAL, c] = block[c * size + c]
+        _set_coef(state, c, state[COEF, c], epsilon)
     i, j, step, n_steps = np.int64(0), np.int64(0), 0.0, 0
     while True:
         gain, i, gap = _shift(state, block, size, i, j, step)
@@ -106,8 +108,8 @@ def take_steps(state: Any, block: Any, size: int, epsilon: float, goal: float, l
         up, down = state[COEF, i], state[COEF, j]
         # The objective has a kink at zero, so a step stops there.
         ceiling, floor = state[HIGH, i] if up >= 0 else 0.0, state[LOW, j] if down <= 0 else 0.0
-        step = (gain - state[RESIDUAL, j] - state[FALL, j]) / max(curvature, flattest)
-        step = min(step, min(ceiling - up, down - floor))
-        set_coef(state, i, ceiling if step == ceiling - up else up + step, epsilon)
-        set_coef(state, j, floor if step == down - floor else down - step, epsilon)
+        step = (gain - state[RESIDUAL, j] - state[FALL, j]) / maximum(curvature, flattest)
+        step = minimum(step, minimum(ceiling - up, down - floor))
+        _set_coef(state, i, ceiling if step == ceiling - up else up + step, epsilon)
+        _set_coef(state, j, floor if step == down - floor else down - step, epsilon)
         n_steps += 1

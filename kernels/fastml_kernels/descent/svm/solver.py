@@ -1,7 +1,10 @@
-"""The course of a dual problem from round to round, in resumable steps.
+"""The course of a dual problem, from one request for kernel values to the next.
+
+A round asks for the kernel matrix of a working set, optimises that set, and asks for the effect of
+its changes on the other residuals. So the solver is compiled once, for every kernel and table.
 
 Rows that are far from violating the optimality conditions are set aside, in nested levels, and
-catch up on the net change of the coefficients when the level below has reached its goal.
+catch up on the net change of the coefficients when the level inside has reached its goal.
 
 Rounds start in float32 where that is safe, with a running estimate of the error that it leaves in
 the residuals. Unless the gap is below `tol` by more than this error, the rows that could matter
@@ -12,33 +15,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.descent.svm.ledger import (
-    COEF,
-    GAIN,
-    HIGH,
-    KEPT,
-    LEVELS,
-    LOW,
-    PENDING,
-    RESIDUAL,
-    ROUGH,
-    TARGET,
-    bring_forward,
-    find_intercept,
-    mark_contenders,
-    survey,
-)
-from fastml_kernels.descent.svm.rounds import choose, pass_on, set_up, settle
+from fastml_kernels.descent.svm import ledger as at
+from fastml_kernels.descent.svm.ledger import U
+from fastml_kernels.descent.svm.rounds import choose, list_changes, set_up, settle
 from fastml_kernels.descent.svm.smo import take_steps
+from fastml_kernels.descent.svm.tables import GROUP
 from fastml_kernels.runtime import helper, parallel
+from fastml_kernels.runtime.vector import maximum, minimum
 
-# A problem's record. STOPS + level ends the rows in play at a level, and GOALS + level is its gap.
-START, OUTCOME, INTERCEPT, N_STEPS, LEVEL, IS_ROUGH, SQUARES, SET_SIZE, EFFORT, STOPS = range(10)
-GOALS = STOPS + LEVELS + 1
-RECORD = GOALS + LEVELS + 1
-RUNNING, CONVERGED, OUT_OF_STEPS, OUT_OF_DIGITS, OVERFLOWED = range(5)
-
+# What a seat waits for.
+NOTHING, EXACT_VALUES, ROUGH_VALUES, HELP = range(4)
+PROBLEM, WANTS = range(2)
 _DOUBT = 16  # times the estimated error
+SET_GOAL = at.GOALS  # the outermost level has no goal of its own
 
 
 class Settings(NamedTuple):
@@ -47,120 +36,152 @@ class Settings(NamedTuple):
     epsilon: float
     tol: float
     max_steps: float
-    shrinking: bool
+    shrinking: float
     rough_error: float  # of one float32 kernel value
     resolution: float  # the smallest step of a residual, for each unit of a coefficient
     finest: float  # the smallest step of a target
-    largest_set: int
-    tune: Any
+    t0: float
+    t1: float
+    t2: float
+    t3: float
+    t4: float
+    t5: float
 
 
 @helper
-def _catch_up(context: Any, desk: Any, ledger: Any, record: Any) -> float:
-    """Bring back the rows of the innermost level."""
-    level, start = int(record[LEVEL]), int(record[START])
-    stop, changes = int(record[STOPS + level]), ledger[PENDING + level - 1]
-    rows = stop, int(record[STOPS + level - 1])
-    work = pass_on(context, desk, ledger, changes, (start, stop), rows)
-    for i in range(start, stop):
-        if level > 1:
-            ledger[PENDING + level - 2, i] += changes[i]
-        changes[i] = 0.0
-    record[LEVEL] = level - 1
-    return work
+def _request(record: Any, n_points: int, first_row: int, last_row: int) -> None:
+    record[at.N_POINTS], record[at.FIRST_POINT] = n_points, 0.0
+    record[at.FIRST_ROW], record[at.LAST_ROW] = first_row, last_row
+    record[at.EFFORT] += n_points * (last_row - first_row)
 
 
 @helper
-def _mark_doubtful(ledger: Any, span: Any, gain: float, cost: float, with_spectators: bool) -> int:
-    """Mark the rows with rough residuals that gain or cost about this much, and reset them."""
-    mark_contenders(ledger, span[0], span[1], gain, cost)
+def _catch_up(ledger: Any, record: Any, start: int, stop: int, level: int) -> None:
+    """Bring back the rows that the innermost level set aside."""
+    field = at.PENDING + level - 1
+    count = list_changes(ledger, start, stop, field)
+    _request(record, count, stop, np.int64(record[at.STOPS + level - 1]))
+    for i in range(U(start), U(stop)):
+        if ledger[U(field), i] != 0:
+            if level > 1:
+                ledger[U(field - 1), i] += ledger[U(field), i]
+            ledger[U(field), i] = 0.0
+    record[at.LEVEL] = level - 1
+
+
+@helper
+def _remeasure(ledger: Any, record: Any, start: int, stop: int, with_spectators: bool) -> bool:
+    """Start the marked rows' residuals anew in float64; tell whether any of them was rough."""
     count = 0
-    for i in range(span[0], span[1]):
-        spectator = ledger[LOW, i] == ledger[HIGH, i]
-        doubtful = ledger[ROUGH, i] != 0 and (
-            with_spectators if spectator else ledger[GAIN, i] != 0
-        )
-        ledger[GAIN, i] = doubtful
-        if doubtful:
-            ledger[ROUGH, i], ledger[RESIDUAL, i], count = 0.0, ledger[TARGET, i], count + 1
-    return count
+    for i in range(U(start), U(stop)):
+        spectator = ledger[at.LOW, i] == ledger[at.HIGH, i]
+        wanted = with_spectators if spectator else ledger[at.FACTORS, i] != 0
+        ledger[at.FACTORS, i] = wanted * ledger[at.ROUGH, i]
+        if ledger[at.FACTORS, i]:
+            ledger[at.ROUGH, i], ledger[at.RESIDUAL, i] = 0.0, ledger[at.TARGET, i]
+            count += 1
+    if count:
+        at.bring_forward(ledger, start, stop, 0)
+        record[at.IS_ROUGH] = 0.0
+        _request(record, list_changes(ledger, start, stop, at.COEF), start, start + count)
+    return count > 0
 
 
 @helper
-def _set_aside(ledger: Any, record: Any, gain: float, cost: float, tune: Any) -> bool:
-    """Open a level without the rows that are in no violating pair, if they are many."""
-    level, start = int(record[LEVEL]), int(record[START])
-    stop, gap = int(record[STOPS + level]), gain - cost
-    count = mark_contenders(ledger, start, stop, cost + tune[0] * gap, gain - tune[0] * gap)
-    if count > tune[1] * (stop - start):
-        return False
-    for i in range(start, stop):
-        ledger[KEPT, i] *= ledger[GAIN, i]
-    bring_forward(ledger, start, stop, level)
-    record[LEVEL], record[STOPS + level + 1] = level + 1, start + count
-    record[GOALS + level + 1] = max(record[GOALS + level], tune[2] * gap)
-    return True
-
-
-@helper
-def _step(context: Any, desk: Any, ledger: Any, record: Any, settings: Any) -> float:
-    """Do the next thing that a problem needs; return the number of kernel values that it took."""
-    level, start, tol, tune = int(record[LEVEL]), int(record[START]), settings.tol, settings.tune
-    stop, set_size = int(record[STOPS + level]), int(record[SET_SIZE])
-    span, epsilon = (start, stop), settings.epsilon
-    gain, cost, size = survey(ledger, start, stop, epsilon)
-    gap, error = gain - cost, settings.rough_error * np.sqrt(record[SQUARES])
+def _decide(ledger: Any, record: Any, state: Any, settings: Any) -> None:
+    """Close a level or the problem, open a level, or begin a round."""
+    level, start, tol = np.int64(record[at.LEVEL]), np.int64(record[at.START]), settings.tol
+    stop, set_size = np.int64(record[at.STOPS + level]), np.int64(record[at.SET_SIZE])
+    gain, cost, size = at.survey(ledger, start, stop, settings.epsilon)
+    gap, error = gain - cost, settings.rough_error * np.sqrt(record[at.SQUARES])
+    trusted = (record[at.IS_ROUGH] != 0) & (8 * error < tol)
+    goal = tol - 2 * error if trusted else maximum(tol, 2 * error * record[at.IS_ROUGH])
+    goal = maximum(goal, maximum(settings.finest, settings.resolution * size))
+    if level:
+        goal = maximum(goal, record[at.GOALS + level])
+    exhausted = record[at.N_STEPS] >= settings.max_steps
     if size == np.inf:
-        record[OUTCOME] = OVERFLOWED
-        return 0.0
-    trusted = record[IS_ROUGH] != 0 and 8 * error < tol
-    finest = max(settings.finest, settings.resolution * size)
-    goal = tol - 2 * error if trusted else max(tol, 2 * error * record[IS_ROUGH])
-    goal = max(max(goal, finest), record[GOALS + level])
-    exhausted = record[N_STEPS] >= settings.max_steps
-    if gap < goal or exhausted:
+        record[at.OUTCOME] = at.OVERFLOWED
+    elif (gap < goal) | exhausted:
         if level:
-            return _catch_up(context, desk, ledger, record)
-        record[INTERCEPT] = find_intercept(ledger, start, stop, gain, cost)
-        reach, count = _DOUBT * error, 0
-        if not trusted and record[SQUARES] > 0:
-            edges = min(gain, cost) - reach, max(gain, cost) + reach
-            count = _mark_doubtful(ledger, span, edges[0], edges[1], error > tol)
-        if count:
-            bring_forward(ledger, start, stop, level)
-            record[IS_ROUGH], exact = 0, (context[0], context[1], context[2], context[3], False)
-            return pass_on(exact, desk, ledger, ledger[COEF], span, (start, start + count))
-        record[OUTCOME] = CONVERGED if gap < tol else OUT_OF_STEPS if exhausted else OUT_OF_DIGITS
-        return 0.0
-    if settings.shrinking and level < LEVELS and stop - start > set_size:
-        if _set_aside(ledger, record, gain, cost, tune):
-            return 0.0
-        survey(ledger, start, stop, epsilon)
-    count = choose(ledger, span, gain, cost, desk[0][0][:set_size])
-    padded = set_up(context, desk, ledger, count, epsilon)
-    limit = int(min(tune[5] * padded, settings.max_steps - record[N_STEPS]))
-    goal = 0.9 * goal if count == stop - start else max(0.9 * goal, tune[3] * gap)
-    n_steps = take_steps(desk[1], desk[2], padded, epsilon, goal, limit)
-    record[N_STEPS] += max(n_steps, 1)
-    record[SQUARES] += settle(desk, ledger, span, count, int(tune[4] * set_size)) * record[IS_ROUGH]
-    for i in range(start, stop if level else start):
-        ledger[PENDING + level - 1, i] += ledger[GAIN, i]
-    return pass_on(context, desk, ledger, ledger[GAIN], span, span) + padded * (padded + n_steps)
+            _catch_up(ledger, record, start, stop, level)
+            return
+        record[at.INTERCEPT] = at.find_intercept(ledger, start, stop, gain, cost)
+        if not trusted and error > 0:
+            low, high = minimum(gain, cost) - _DOUBT * error, maximum(gain, cost) + _DOUBT * error
+            at.mark_contenders(ledger, start, stop, low, high)
+            if _remeasure(ledger, record, start, stop, error > tol):
+                return
+        stopped = at.OUT_OF_STEPS if exhausted else at.OUT_OF_DIGITS
+        record[at.OUTCOME] = at.CONVERGED if gap < tol else stopped
+    else:
+        count = at.mark_contenders(
+            ledger, start, stop, cost + settings.t0 * gap, gain - settings.t0 * gap
+        )
+        if (
+            (count < settings.shrinking * settings.t1 * (stop - start))
+            & (level < at.LEVELS)
+            & (stop - start > set_size)
+        ):
+            at.bring_forward(ledger, start, stop, level)
+            record[at.LEVEL], record[at.STOPS + level + 1] = level + 1, start + count
+            record[at.GOALS + level + 1] = maximum(goal, settings.t2 * gap)
+            return
+        count = choose(ledger, start, stop, gain, cost, set_size)
+        padded = (count + GROUP - 1) & -GROUP
+        set_up(ledger, start, count, padded, state)
+        _request(record, padded, start, start + padded)
+        record[at.N_CHOSEN] = count
+        record[SET_GOAL] = maximum(0.9 * goal, 0.0 if count == stop - start else settings.t3 * gap)
+
+
+@helper
+def _optimise(
+    ledger: Any, record: Any, state: Any, block: Any, settings: Any, helped: bool
+) -> bool:
+    """Step through the working set and end the round, or return False if it should get help."""
+    level, start = np.int64(record[at.LEVEL]), np.int64(record[at.START])
+    count, size = np.int64(record[at.N_CHOSEN]), np.int64(record[at.N_POINTS])
+    patience = settings.t5 * size
+    limit = np.int64(minimum(patience, settings.max_steps - record[at.N_STEPS]))
+    n_steps = take_steps(state, block, size, settings.epsilon, record[SET_GOAL], limit)
+    record[at.N_STEPS] += n_steps + ((n_steps == 0) & (not helped))
+    if (n_steps >= patience) & (not helped):
+        return False
+    n_changed, squares = settle(
+        ledger, start, count, state, level, np.int64(settings.t4 * record[at.SET_SIZE])
+    )
+    record[at.SQUARES] += squares * record[at.IS_ROUGH]
+    record[at.N_CHOSEN] = 0.0
+    _request(record, n_changed, start, np.int64(record[at.STOPS + level]))
+    return True
 
 
 @parallel
 def advance(
-    task: int, seat: int, team: Any, sources: Any, desks: Any, problems: Any, budgets: Any
+    seat: int,
+    _: int,
+    seats: Any,
+    ledger: Any,
+    records: Any,
+    states: Any,
+    blocks: Any,
+    settings: Any,
 ) -> None:
-    """Work on problem `task` until it ends or this thread's budget of kernel values is spent.
-
-    Either the problems or the rows of one problem are spread over the threads: `team` is for
-    the rows, and is `SERIAL` when there are several seats.
-    """
-    ledger, records, settings = problems
-    record, desk = records[task], (desks[0][seat], desks[1][seat], desks[2][seat])
-    while record[OUTCOME] == RUNNING and budgets[seat] > 0:
-        context = team, sources[0], sources[1], seat, record[IS_ROUGH] != 0
-        work = _step(context, desk, ledger, record, settings)
-        record[EFFORT] += work
-        budgets[seat] -= work + 1000
+    """Go on with a seat's problems, its last request having been served, until it has another."""
+    wants, state = seats[seat, WANTS], states[seat]
+    while seats[seat, PROBLEM] < len(records):
+        record = records[seats[seat, PROBLEM]]
+        record[at.FIRST_POINT] += at.POINTS_AT_ONCE
+        if record[at.FIRST_POINT] >= record[at.N_POINTS]:
+            if not record[at.N_CHOSEN]:
+                _decide(ledger, record, state, settings)
+            elif not _optimise(ledger, record, state, blocks[seat], settings, wants == HELP):
+                seats[seat, WANTS] = HELP
+                return
+        if record[at.OUTCOME] != at.RUNNING:
+            seats[seat, PROBLEM] += len(seats)
+        elif record[at.FIRST_POINT] < record[at.N_POINTS]:
+            seats[seat, WANTS] = ROUGH_VALUES if record[at.IS_ROUGH] else EXACT_VALUES
+            return
+    seats[seat, WANTS] = NOTHING

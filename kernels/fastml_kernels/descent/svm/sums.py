@@ -6,8 +6,8 @@ import numpy as np
 
 from fastml_kernels.descent.svm.similarity import FAR, RBF, apply_function
 from fastml_kernels.descent.svm.tables import CHUNK, values_at
-from fastml_kernels.runtime import helper, inline
-from fastml_kernels.runtime.vector import convert, lanes, load, splat, total
+from fastml_kernels.runtime import helper
+from fastml_kernels.runtime.vector import convert, lanes, load, splat, store, total
 from fastml_kernels.runtime.vector.flat import load_one
 
 _NEGLIGIBLE = -80.0  # a binary exponent
@@ -40,23 +40,33 @@ def fill(
         apply_function(columns.function, scratch, start, count, own)
 
 
-@inline
-def add_sums(scratch: Any, n_rows: int, span: Any, coefs: Any, out: Any) -> None:
-    """Add to each row's entry of `out` its values in the range `span` times their coefficients.
+@helper
+def add_sums(
+    scratch: Any,
+    n_rows: int,
+    low: int,
+    high: int,
+    coefs: Any,
+    first: int,
+    out: Any,
+    at: int,
+    step: int,
+) -> None:
+    """Add to out[at + row * step] a row's values from `low` to `high` times their coefficients.
 
-    `coefs` is (array, offset of the chunk's first column) and `out` is (array, offset, step).
+    Those of the chunk start at coefs[first]. Rows are read in fours.
     """
-    (weights, first), (sums, at, step), last = coefs, out, n_rows - 1
+    stride = scratch.shape[1]
     for r in range(0, n_rows, 4):
-        p, q = values_at(scratch, r), values_at(scratch, min(r + 1, last))
-        s, t = values_at(scratch, min(r + 2, last)), values_at(scratch, min(r + 3, last))
         a = b = c = d = splat(convert(0, scratch), lanes(scratch))
-        for j in range(span[0], span[1], lanes(scratch)):
-            weight = load(weights, first + j)
-            a += load(scratch, p + j) * weight
-            b += load(scratch, q + j) * weight
-            c += load(scratch, s + j) * weight
-            d += load(scratch, t + j) * weight
+        for j in range(low, high, lanes(scratch)):
+            weight, place = load(coefs, first + j), values_at(scratch, r) + j
+            a += load(scratch, place) * weight
+            b += load(scratch, place + stride) * weight
+            c += load(scratch, place + 2 * stride) * weight
+            d += load(scratch, place + 3 * stride) * weight
         totals = total(a), total(b), total(c), total(d)
-        for k in range(min(4, n_rows - r)):
-            sums[np.uint64(at + (r + k) * step)] += totals[k]
+        for k in range(4):
+            if r + k < n_rows:
+                to = at + (r + k) * step
+                store(out, to, load(out, to, 1) + totals[k])

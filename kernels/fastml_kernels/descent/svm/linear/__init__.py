@@ -1,0 +1,1 @@
+"""Linear support vector machines, whose bias column is penalised like any other."""
