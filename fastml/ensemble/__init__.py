@@ -1,5 +1,6 @@
 """Ensembles of models."""
 
+from fastml._hints import add_import_hints
 from fastml.ensemble._adaboost import AdaBoostClassifier, AdaBoostRegressor
 from fastml.ensemble._averaging import BayesianAveragingClassifier, BayesianAveragingRegressor
 from fastml.ensemble._bagging import BaggingClassifier, BaggingRegressor
@@ -41,3 +42,5 @@ __all__ = [
     "VotingClassifier",
     "VotingRegressor",
 ]
+
+add_import_hints(__name__)

@@ -1,5 +1,6 @@
 """Distances between rows, and scores of predictions."""
 
+from fastml._hints import add_import_hints
 from fastml.metrics._confusion import (
     confusion_matrix,
     f1_score,
@@ -51,3 +52,5 @@ __all__ = [
     "silhouette_score",
     "zero_one_loss",
 ]
+
+add_import_hints(__name__)

@@ -1,5 +1,6 @@
 """Exact nearest neighbours, and the models built on them."""
 
+from fastml._hints import add_import_hints
 from fastml.neighbors._selection import KNeighborsClassifierCV, KNeighborsRegressorCV
 from fastml.neighbors._supervised import KNeighborsClassifier, KNeighborsRegressor
 from fastml.neighbors._unsupervised import (
@@ -19,3 +20,5 @@ __all__ = [
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]
+
+add_import_hints(__name__)

@@ -1,5 +1,6 @@
 """Scale, reshape, expand and augment features."""
 
+from fastml._hints import add_import_hints
 from fastml.preprocessing._augment import augment
 from fastml.preprocessing._basis import BasisExpansion
 from fastml.preprocessing._polynomial import PolynomialFeatures
@@ -15,3 +16,5 @@ __all__ = [
     "StandardScaler",
     "augment",
 ]
+
+add_import_hints(__name__)

@@ -1,5 +1,6 @@
 """The bootstrap: intervals for statistics, scores for estimators, and the draws themselves."""
 
+from fastml._hints import add_import_hints
 from fastml.resample._bootstrap import BootstrapResult, ConfidenceInterval, bootstrap
 from fastml.resample._draws import resample_counts, resample_indices
 from fastml.resample._estimator import EstimatorBootstrapResult, bootstrap_estimator
@@ -15,3 +16,5 @@ __all__ = [
     "resample_counts",
     "resample_indices",
 ]
+
+add_import_hints(__name__)

@@ -1,5 +1,6 @@
 """Decision trees with exact splits."""
 
+from fastml._hints import add_import_hints
 from fastml.tree._classes import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -16,3 +17,5 @@ __all__ = [
     "export_text",
     "plot_tree",
 ]
+
+add_import_hints(__name__)

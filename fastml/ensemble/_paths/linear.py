@@ -61,7 +61,7 @@ class LinearCommittee(MatrixCommittee):
 
     @functools.cached_property
     def _stacked(self) -> tuple[NDArray, NDArray] | None:
-        """Return coefficients (outputs, members, all columns) and intercepts, if no class is amiss."""
+        """Return coefficients (outputs, members, columns) and intercepts, unless a class lacks."""
         if self.classes is not None and (
             len(self.classes) == 1 or any(len(m.classes_) < len(self.classes) for m in self.members)
         ):
