@@ -3,4 +3,8 @@
 Import from the sub-package that scikit-learn has the name in, such as `fastml.neighbors`.
 """
 
+from fastml._hints import add_import_hints
+
 __version__ = "0.1.0"
+
+add_import_hints(__name__)
