@@ -41,6 +41,7 @@ class _Bagging(CopiesEnsemble):
         "oob_score": ["boolean"],
         "warm_start": ["boolean"],
     }
+    _share = slice(None)  # the bags that this fit draws, where several machines share the work
 
     def __init__(
         self,
@@ -155,7 +156,8 @@ class _Bagging(CopiesEnsemble):
         return True
 
     def _draw_bags(self, member: Any, target: Target, weights: NDArray | None, first: int) -> Bags:
-        seed, numbers = draw_seed(self.random_state), np.arange(first, self.n_estimators)
+        seed = draw_seed(self.random_state)
+        numbers = np.arange(first, self.n_estimators)[self._share]
         sampler, features = self._sampler(target, weights, seed), None
         if sampler.uses_weights or (weights is not None and np.isin(weights, (0, 1)).all()):
             weights = None
@@ -173,7 +175,7 @@ class _Bagging(CopiesEnsemble):
                 raise ValueError("The columns of a precomputed X are rows, not features to sample.")
             scheme = "bootstrap" if self.bootstrap_features else "subsample"
             features = np.sort(bag_rows(make_sampler(width, ~seed, scheme, n_chosen), numbers)[0])
-        seeds = member_seeds(seed, self.n_estimators)[first:]
+        seeds = member_seeds(seed, self.n_estimators)[numbers]
         return Bags(sampler, numbers, seeds, features, None if weights is None else weights.copy())
 
     def _sampler(self, target: Target, weights: NDArray | None, seed: int) -> Sampler:

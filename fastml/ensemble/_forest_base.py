@@ -70,7 +70,9 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
     splitter: str
     _forest: Forest
     _seeds: np.ndarray
-    _bags: list[_Bags]  # for each tree
+    _bags: list[_Bags]
+    _bag_numbers: np.ndarray  # each tree's place in `_bags`
+    _share = slice(None)  # the trees that this fit grows, where several machines share the work
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -89,17 +91,42 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, kept: int, before: dict[str, Any]) -> None:
-        for name in "oob_score_", "oob_prediction_", "oob_decision_function_", "_members":
-            vars(self).pop(name, None)
+        self._forget_derived()
         matrix, targets, weights = read_data(self, X, y, sample_weight)
         if kept:
             self._check_same_task(before)
         if kept == self.n_estimators:
             warnings.warn("With warm_start, raise n_estimators to grow new trees.", stacklevel=2)
         else:
-            self._grow(matrix, targets, weights, kept)
+            self._grow(matrix, targets, weights, slice(kept, None), extend=kept > 0)
         if self.oob_score:
             self._score_out_of_bag(matrix, targets)
+
+    @fit_context(prefer_skip_nested_validation=True)
+    def _fit_share(self, X: Any, y: Any, sample_weight: Any, share: slice) -> Self:
+        """Grow a share of the trees that `fit` would, for `join_fitted` to put together."""
+        self._forget_derived()
+        self._grow(*read_data(self, X, y, sample_weight), share, extend=False)
+        return self
+
+    def _forget_derived(self) -> None:
+        for name in "oob_score_", "oob_prediction_", "oob_decision_function_", "_members":
+            vars(self).pop(name, None)
+
+    def _origins(self) -> list[tuple[int, _Bags]]:
+        """Return each tree's seed, and how it drew its rows."""
+        self._grown()
+        return [
+            (int(seed), self._bags[n])
+            for seed, n in zip(self._seeds, self._bag_numbers, strict=True)
+        ]
+
+    def _keep_origins(self, origins: list[tuple[int, _Bags]]) -> None:
+        distinct = {id(bags): bags for _, bags in origins}
+        numbers = dict(zip(distinct, range(len(distinct)), strict=True))
+        self._seeds = np.array([seed for seed, _ in origins], np.int64)
+        self._bags = list(distinct.values())
+        self._bag_numbers = np.array([numbers[id(bags)] for _, bags in origins], np.int64)
 
     def _check_same_task(self, before: dict[str, Any]) -> None:
         for name in "n_features_in_", "n_outputs_", "classes_", "_level_numbers":
@@ -109,7 +136,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
                     "those of the earlier fit."
                 )
 
-    def _grow(self, matrix: Any, targets: np.ndarray, weights: Any, kept: int) -> None:
+    def _grow(self, matrix: Any, targets: Any, weights: Any, share: slice, extend: bool) -> None:
         by_bag = self.bootstrap and getattr(self, "class_weight", None) == "balanced_subsample"
         weights = weights if by_bag else with_class_weight(self, targets, weights)
         n_rows, n_present = len(targets), present_rows(weights, len(targets))
@@ -117,7 +144,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
         bags = _Bags(n_rows, n_draws, None if weights is None else weights.copy())
         sampler = bags.sampler()
         draws = np.random.default_rng(draw_seed(self.random_state) % 2**64)
-        seeds = draws.integers(2**32, size=self.n_estimators)[kept:]
+        seeds = draws.integers(2**32, size=self.n_estimators)[share][self._share]
 
         def balance(t: int) -> np.ndarray:
             return balancing_weights(targets, bag_counts(sampler, seeds[t], 1)[0])  # type: ignore[arg-type]
@@ -134,9 +161,8 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
             grown = grow_trees(
                 data, rules, seeds, weights, sampler, None, None, self.n_jobs, advance
             )
-        self._forest = join_forests([self._forest, grown]) if kept else grown
-        self._seeds = np.concatenate([self._seeds, seeds]) if kept else seeds
-        self._bags = (self._bags if kept else []) + [bags] * len(seeds)
+        self._forest = join_forests([self._forest, grown]) if extend else grown
+        self._keep_origins((self._origins() if extend else []) + [(s, bags) for s in seeds])
 
     def _draws(self, n_present: int, weights: np.ndarray | None) -> int:
         if self.max_samples is None:
@@ -155,8 +181,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
                 raise ValueError("estimators_ must hold at least one tree, all fitted by fastml.")
             self._forest = join_forests([tree._forest for tree in listed])
             unknown = 0, _Bags(0, None, None)
-            seeds, bags = zip(*(getattr(tree, "_origin", unknown) for tree in listed), strict=True)
-            self._seeds, self._bags = np.array(seeds, np.int64), list(bags)
+            self._keep_origins([getattr(tree, "_origin", unknown) for tree in listed])
             self._members = listed, list(listed)
         return self._forest
 
@@ -187,7 +212,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
     def _member(self, t: int) -> Any:
         tree = adopt(self.estimator_, self._forest.tree(t), self)
         tree.random_state = int(self._seeds[t])
-        tree._origin = tree.random_state, self._bags[t]
+        tree._origin = tree.random_state, self._bags[self._bag_numbers[t]]
         return tree
 
     @property
@@ -225,10 +250,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
         return sparse.hstack(parts, "csr"), np.cumsum([0, *(part.shape[1] for part in parts)])
 
     def _trees_by_bags(self) -> list[tuple[_Bags, np.ndarray]]:
-        groups: dict[int, list[int]] = {}
-        for t, bags in enumerate(self._bags):
-            groups.setdefault(id(bags), []).append(t)
-        return [(self._bags[own[0]], np.array(own)) for own in groups.values()]
+        return [(bags, np.flatnonzero(self._bag_numbers == n)) for n, bags in enumerate(self._bags)]
 
     def _left_out(self, n_rows: int) -> Any:
         """Yield each tree with the rows that its bag left out."""

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._base import ClassifierMixin
 from fastml._known_classes import class_list, codes_among
+from fastml._mapped import in_blocks
 from fastml._packed import PackingEstimator
 from fastml._sklearn import fit_context
 from fastml._targets import class_target
@@ -29,7 +30,7 @@ def checked_priors(priors: Any, n_classes: int) -> np.ndarray:
 
 
 class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
-    """A subclass adds rows to its sums (`_add_rows`) and packs them for scoring (`_pack`)."""
+    """A subclass sums rows (`_sum_rows`), adds to its `_sums` (`_add_sums`) and can `_pack`."""
 
     _takes_sparse = False
 
@@ -44,7 +45,8 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
 
     def _explain(self, X: Any, fitting: bool) -> ValueError:
         """Say why a kernel refused X."""
-        if as_matrix(X, sparse=True).min() < 0 and self._refuses_negatives(fitting):
+        lowest, _ = as_matrix(np.array([[X.min(), X.max()]]))[0]  # names NaN and infinity
+        if lowest < 0 and self._refuses_negatives(fitting):
             return ValueError(f"Negative values in data passed to {type(self).__name__} (input X).")
         return ValueError("X is too large for this model: its log densities overflow.")
 
@@ -64,7 +66,7 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
             row_weights(sample_weight, len(codes)),
         )
         try:
-            self._add_rows(rows, fresh)
+            self._add_sums(self._sum_rows(rows), fresh)
         except FloatingPointError:
             raise self._explain(X, fitting=True) from None
         self.classes_ = classes
@@ -82,6 +84,11 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
         known = getattr(self, "classes_", None)
         return self._learn(X, y, sample_weight, class_list(known, classes), fresh=known is None)
 
+    def _merge(self, other: Any) -> None:
+        """Add the rows that another fit has seen, on the same classes."""
+        self._add_sums(other._sums, fresh=False)
+
+    @in_blocks
     def _predict(self, X: Any, result: int) -> np.ndarray:
         if "classes_" not in vars(self):
             check_is_fitted(self)

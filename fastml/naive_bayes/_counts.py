@@ -36,6 +36,7 @@ class _CountingBayes(BaseNaiveBayes):
         "n_jobs": [Integral, None],
     }
     _packed_from = operator.attrgetter("feature_log_prob_", "class_log_prior_")
+    _sums = property(operator.attrgetter("class_count_", "feature_count_"))
 
     def __init__(
         self,
@@ -77,8 +78,8 @@ class _CountingBayes(BaseNaiveBayes):
         with np.errstate(divide="ignore"):
             self.class_count_, self.class_log_prior_ = weight, np.log(priors)
 
-    def _add_totals(self, rows: Any, fresh: bool, reading: Reading) -> None:
-        weight, totals = class_totals(*rows, reading, self.n_jobs)
+    def _add_totals(self, sums: Any, fresh: bool) -> None:
+        weight, totals = sums
         self._add_classes(weight, fresh)
         self.feature_count_: np.ndarray = totals if fresh else self.feature_count_ + totals
 
@@ -106,9 +107,12 @@ class MultinomialNB(_CountingBayes):
     def _refuses_negatives(self, fitting: bool) -> bool:
         return fitting
 
-    def _add_rows(self, rows: Any, fresh: bool) -> None:
+    def _sum_rows(self, rows: Any) -> Any:
+        return class_totals(*rows, Reading(least=0), self.n_jobs)
+
+    def _add_sums(self, sums: Any, fresh: bool) -> None:
         alpha = self._smoothing()
-        self._add_totals(rows, fresh, Reading(least=0))
+        self._add_totals(sums, fresh)
         counts = self.feature_count_ + alpha
         self.feature_log_prob_ = _log_shares(counts, counts.sum(axis=1)[:, None], counts.shape[1])
 
@@ -152,9 +156,12 @@ class BernoulliNB(_CountingBayes):
     def _threshold(self) -> float:
         return np.nan if self.binarize is None else self.binarize
 
-    def _add_rows(self, rows: Any, fresh: bool) -> None:
+    def _sum_rows(self, rows: Any) -> Any:
+        return class_totals(*rows, Reading(self._threshold()), self.n_jobs)
+
+    def _add_sums(self, sums: Any, fresh: bool) -> None:
         alpha = self._smoothing()
-        self._add_totals(rows, fresh, Reading(self._threshold()))
+        self._add_totals(sums, fresh)
         present, weight = self.feature_count_, self.class_count_[:, None]
         if present.min() < 0 or (present > weight * (1 + 1e-9)).any():
             raise ValueError("With binarize=None, X must hold values from 0 to 1.")
@@ -181,6 +188,7 @@ class CategoricalNB(_CountingBayes):
         "alpha": [_NOT_NEGATIVE],
         "min_categories": [None, "array-like", Interval(Integral, 1, None, closed="left")],
     }
+    _sums = property(operator.attrgetter("class_count_", "category_count_"))
 
     def __init__(
         self,
@@ -214,7 +222,10 @@ class CategoricalNB(_CountingBayes):
             f"{self.n_categories_[j]}. Set min_categories to make room for it."
         )
 
-    def _add_rows(self, rows: Any, fresh: bool) -> None:
+    def _sum_rows(self, rows: Any) -> Any:
+        return class_tallies(*rows, self.n_jobs)
+
+    def _add_sums(self, sums: Any, fresh: bool) -> None:
         least = np.asarray(1 if self.min_categories is None else self.min_categories)
         if least.dtype.kind not in "iu":
             raise ValueError(f"'min_categories' should have integral type, got {least.dtype}.")
@@ -222,7 +233,7 @@ class CategoricalNB(_CountingBayes):
             raise ValueError(
                 f"'min_categories' should have shape ({self.n_features_in_},), got {least.shape}."
             )
-        alpha, (weight, tallies) = self._smoothing(), class_tallies(*rows, self.n_jobs)
+        alpha, (weight, tallies) = self._smoothing(), sums
         self._add_classes(weight, fresh)
         sizes = np.maximum([part.shape[1] for part in tallies], least.astype(np.int64))
         sizes = sizes if fresh else np.maximum(sizes, self.n_categories_)

@@ -37,8 +37,12 @@ class GaussianNB(BaseNaiveBayes):
         self.var_smoothing = var_smoothing
         self.n_jobs = n_jobs
 
-    def _add_rows(self, rows: Any, fresh: bool) -> None:
-        moments = class_moments(*rows, self.n_jobs)
+    _sums = property(operator.attrgetter("_moments"))
+
+    def _sum_rows(self, rows: Any) -> Any:
+        return class_moments(*rows, self.n_jobs)
+
+    def _add_sums(self, moments: Any, fresh: bool) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             moments = moments if fresh else self._moments.merge(moments)
             whole = pool(moments)

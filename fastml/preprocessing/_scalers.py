@@ -43,15 +43,23 @@ class _Scaler(ColumnMapper):
     _seen: Moments
     n_samples_seen_: Any
 
-    def _summarise(self, X: Any, sample_weight: Any, resume: bool) -> Moments:
+    def _update(self, X: Any, sample_weight: Any, resume: bool) -> Self:
         X = stored_input(self, X, "_seen" if resume else None)
         found = checked_moments(X, row_weights(sample_weight, len(X)), self.n_jobs)
+        return self._add(found, len(X), resume)
+
+    def _merge(self, other: Self) -> None:
+        """Add the rows that another fit has seen."""
+        self._add(other._seen, other.n_samples_seen_, resume=True)
+
+    def _add(self, found: Moments, n_rows: int, resume: bool) -> Self:
         with np.errstate(over="ignore", invalid="ignore"):  # the squares are of no use here
             self._seen = seen = self._seen.merge(found) if resume else found
-        self.n_samples_seen_ = len(X) + (self.n_samples_seen_ if resume else 0)
+        self.n_samples_seen_ = n_rows + (self.n_samples_seen_ if resume else 0)
         self.data_min_, self.data_max_ = _known(seen, seen.minimum), _known(seen, seen.maximum)
         self.data_range_ = self.data_max_ - self.data_min_
-        return seen
+        self._set_map()
+        return self
 
     def _affine(self, X: Any, parameters: Any, *limits: float, copy: bool | None = None) -> Any:
         def run(in_place: bool) -> Any:
@@ -140,6 +148,14 @@ class StandardScaler(_Scaler):
         if (unit != 1).any():
             scaled = scale_stored(X, 1 / unit) if scipy.sparse.issparse(X) else X / unit
             found = table_moments(scaled, weights, self.n_jobs)
+        return self._keep(found, unit, resume)
+
+    def _merge(self, other: Self) -> None:
+        unit = np.maximum(self._unit, other._unit)
+        self._keep(_rescaled(other._seen, other._unit / unit), unit, resume=True)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _keep(self, found: Moments, unit: np.ndarray, resume: bool) -> Self:
         seen = _rescaled(self._seen, self._unit / unit).merge(found) if resume else found
         self._seen, self._unit = seen, unit
         self.n_samples_seen_ = seen.weight if np.ptp(seen.missing) else seen.weight[0]
@@ -208,12 +224,12 @@ class MinMaxScaler(_Scaler):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Measure the columns of X, (n_samples, n_features)."""
-        return self._update(X, resume=False)
+        return self._update(X, None, resume=False)
 
     @fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add the rows of X to those seen so far."""
-        return self._update(X, resume=hasattr(self, "_seen"))
+        return self._update(X, None, resume=hasattr(self, "_seen"))
 
     def transform(self, X: Any) -> Any:
         """Return X mapped to `feature_range`."""
@@ -225,17 +241,18 @@ class MinMaxScaler(_Scaler):
         """Return X in the original units."""
         return self._affine(self._input(X, inverse=True), self._map[::-1])
 
-    def _update(self, X: Any, resume: bool) -> Self:
+    def _update(self, X: Any, sample_weight: Any, resume: bool) -> Self:
         if len(self.feature_range) != 2 or not self.feature_range[0] < self.feature_range[1]:
             raise ValueError(
                 f"feature_range must be (low, high) with low < high, got {self.feature_range}."
             )
-        self._summarise(X, None, resume)
+        return super()._update(X, sample_weight, resume)
+
+    def _set_map(self) -> None:
         (low, high), divisor = self.feature_range, _divisor(self.data_min_, self.data_max_)
         self._map = [self.data_min_, divisor, float(high - low), float(low)]
         self.scale_ = (high - low) / divisor
         self.min_ = low - self.data_min_ * self.scale_
-        return self
 
 
 class MeanNormalizer(_Scaler):
@@ -278,7 +295,6 @@ class MeanNormalizer(_Scaler):
         """Return X * scale_ + mean_."""
         return self._affine(self._input(X, inverse=True), (0.0, 1.0, self.scale_, self.mean_))
 
-    def _update(self, X: Any, sample_weight: Any, resume: bool) -> Self:
-        seen = self._summarise(X, sample_weight, resume)
-        self.mean_, self.scale_ = _known(seen, seen.mean), _divisor(self.data_min_, self.data_max_)
-        return self
+    def _set_map(self) -> None:
+        self.mean_ = _known(self._seen, self._seen.mean)
+        self.scale_ = _divisor(self.data_min_, self.data_max_)

@@ -5,6 +5,7 @@ to every candidate, since none of them can be nearer.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastml_kernels.distance.kmeans.points import EIGHT
 from fastml_kernels.distance.kmeans.space import NotFiniteError, Space
-from fastml_kernels.runtime import kernel, parallel, threads
+from fastml_kernels.runtime import Team, kernel, parallel, threads
 from fastml_kernels.runtime.vector import (
     count_bits,
     gather,
@@ -44,9 +45,9 @@ class _Seeding(NamedTuple):
 
 
 @kernel
-def _set_safe(state: _Seeding, seeds: np.ndarray, table: np.ndarray, first: int) -> None:
+def _set_safe(points: Any, seeds: np.ndarray, table: Any, first: int, safe: np.ndarray) -> None:
     for seed in range(len(seeds)):
-        state.safe[seed] = smallest(state.points.to_eight(seeds[seed], table, first)) * 0.2499
+        safe[seed] = smallest(points.to_eight(seeds[seed], table, first)) * 0.2499
 
 
 @parallel
@@ -108,6 +109,69 @@ def _draw(least: Any, weights: Any, potentials: Any, shares: Any, out: np.ndarra
                     break
 
 
+class Seeder:
+    """Some rows, each with its squared distance to the nearest of the seeds so far."""
+
+    def __init__(self, space: Space, k: int, n_trials: int) -> None:
+        n, n_eights = space.n, -(-n_trials // EIGHT)
+        own = np.full(n, np.inf), np.zeros(n, np.int32), np.zeros(k)
+        self._space, self._state = space, _Seeding(space.points, space.weights, *own)
+        self._wins = np.empty((n_eights, n), np.uint8)
+        self._potentials = np.empty((n_eights, -(-n // _BLOCK), EIGHT))
+        self.n_seeds = 0
+
+    def first_row(self, share: float) -> int:
+        """Return the row at a share of the running weight."""
+        n, running = self._space.n, np.cumsum(self._space.weights)
+        row = np.searchsorted(running, share * running[-1], "right") if len(running) else share * n
+        return min(int(row), n - 1)
+
+    def draw(self, shares: np.ndarray, fallback: int) -> np.ndarray:
+        """Return the rows at shares of the running potential, or `fallback` if that is zero."""
+        rows = np.full(len(shares), fallback)
+        _draw(self._state.least, self._space.weights, self._current, shares, rows)
+        return rows
+
+    def score(self, team: Team, candidates: np.ndarray, points: Any, seeds: Any) -> np.ndarray:
+        """Return the potential that each candidate point would leave. `seeds` index `points`."""
+        n_eights, n_blocks, _ = self._potentials.shape
+        places = np.minimum(np.arange(n_eights * EIGHT), len(candidates) - 1)
+        self._table = table = self._space.table(candidates[places])
+        for eight in range(n_eights):
+            _set_safe(points, seeds, table, eight * EIGHT, self._state.safe)
+            scores = self._wins[eight], self._potentials[eight]
+            _try(team, n_blocks, self._state, table, eight * EIGHT, *scores)
+        return self._potentials.sum(axis=1).ravel()[: len(candidates)]
+
+    def adopt(self, team: Team, best: int) -> None:
+        """Make a seed of one of the candidates that were last scored."""
+        self._current = self._potentials[best // EIGHT, :, best % EIGHT]
+        wins = self._wins[best // EIGHT]
+        _adopt(team, len(self._current), self._state, self._table, best, wins, self.n_seeds)
+        self.n_seeds += 1
+
+
+def count_trials(k: int) -> int:
+    """Return the usual number of candidates for each of k seeds."""
+    return 2 + int(math.log(k))
+
+
+def choose_seeds(
+    try_draws: Callable[[np.ndarray], np.ndarray],
+    adopt: Callable[[int], object],
+    k: int,
+    n_trials: int,
+    rng: Any,
+) -> None:
+    """Adopt the best of each round's draws; `try_draws(shares)` returns their potentials."""
+    for seed in range(k):
+        potentials = try_draws(rng.random(n_trials if seed else 1))
+        best = int(potentials.argmin())
+        if not potentials[best] < np.inf:
+            raise NotFiniteError
+        adopt(best)
+
+
 def greedy_seeds(
     X: Any,
     k: int,
@@ -125,35 +189,17 @@ def greedy_seeds(
     space = Space(X, weights)
     if k < 1 or (n_trials is not None and n_trials < 1):
         raise ValueError(f"k and n_trials must be positive, got {k} and {n_trials}.")
-    n, n_trials = space.n, n_trials or 2 + int(math.log(k))
-    state = _Seeding(
-        space.points, space.weights, np.full(n, np.inf), np.zeros(n, np.int32), np.zeros(k)
-    )
-    shares = np.cumsum(space.weights)
-    start = (
-        np.searchsorted(shares, rng.random() * shares[-1], "right")
-        if len(shares)
-        else rng.random() * n
-    )
-    seeds, n_eights = np.full(k, min(int(start), n - 1)), -(-n_trials // EIGHT)
-    candidates = np.full(n_eights * EIGHT, seeds[0])
-    wins = np.empty((n_eights, n), np.uint8)
-    potentials, best = np.empty((n_eights, -(-n // _BLOCK), EIGHT)), 0
+    n_trials = n_trials or count_trials(k)
+    seeder, seeds, drawn = Seeder(space, k, n_trials), np.empty(k, int), np.empty(n_trials, int)
+
+    def try_draws(shares: np.ndarray) -> np.ndarray:
+        drawn[:] = seeder.draw(shares, seeds[0]) if seeder.n_seeds else seeder.first_row(shares[0])
+        return seeder.score(team, space.rows(drawn), space.points, seeds[: seeder.n_seeds])
+
+    def adopt(best: int) -> None:
+        seeds[seeder.n_seeds] = drawn[best]
+        seeder.adopt(team, best)
+
     with threads(n_jobs, space.work(EIGHT)) as team:
-        for seed in range(k):
-            if seed:
-                current, candidates[:] = potentials[best // EIGHT, :, best % EIGHT], seeds[0]
-                _draw(state.least, space.weights, current, rng.random(n_trials), candidates)
-                candidates[n_trials:] = candidates[0]
-            table = space.table(space.rows(candidates))
-            for eight in range(n_eights):
-                _set_safe(state, seeds[:seed], table, eight * EIGHT)
-                scores = wins[eight], potentials[eight]
-                _try(team, potentials.shape[1], state, table, eight * EIGHT, *scores)
-            totals = potentials.sum(axis=1).ravel()
-            best = int(totals.argmin())
-            if not totals[best] < np.inf:
-                raise NotFiniteError
-            seeds[seed] = candidates[best]
-            _adopt(team, potentials.shape[1], state, table, best, wins[best // EIGHT], seed)
+        choose_seeds(try_draws, adopt, k, n_trials, rng)
     return seeds
