@@ -218,7 +218,7 @@ WORKLOADS = [
         extra={NAIVE: naive_boosting},
     ),
     ensemble(
-        "AdaBoost, 300 stumps, 100,000 x 8", 30, labelled(100_000, 8), boosting("Classifier", 300)
+        "AdaBoost, 300 stumps, 100,000 x 6", 30, labelled(100_000, 6), boosting("Classifier", 300)
     ),
     ensemble(
         "AdaBoost.R2, 50 trees, 50,000 x 10",

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from fastml.ensemble import AdaBoostClassifier, AdaBoostRegressor
 from fastml.neighbors import KNeighborsClassifier
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml_kernels.resample.boosting import Boosting, boost
 from tests.ensemble.test_bagging import plain
 from tests.reference import ensembles as reference
 
@@ -97,11 +98,24 @@ def test_r2_by_resampling_scores_as_scikit_learn():
 
 
 def test_resampling_boosts_a_member_without_weights():
-    member, y = KNeighborsClassifier(15), CODES == 1
+    member, y = KNeighborsClassifier(3), CODES == 1
     model = AdaBoostClassifier(member, n_estimators=30, random_state=0).fit(X, y)
     assert model.score(X, y) > member.fit(X, y).score(X, y) + 0.04
     with pytest.raises(ValueError, match="boost_by='resampling'"):
         model.set_params(boost_by="reweighting").fit(X, LABELS)
+
+
+def test_an_unlucky_resample_is_dropped_and_ends_nothing():
+    y, plan = np.arange(10) % 2, Boosting(np.arange(30), np.ones(10), resamples=True)
+
+    def fit_round(shares, seed):
+        return seed, y ^ (np.arange(10) == seed if seed in (1, 4) else 1)
+
+    members, rounds = boost(plan, y, fit_round)
+    assert members == [1, 4]
+    np.testing.assert_allclose(rounds.errors[:3], [1 / 10, 1 / 18, 1])
+    with pytest.raises(ValueError, match="no better than chance"):
+        boost(plan._replace(resamples=False), y, fit_round)
 
 
 def test_sparse_rows_and_missing_values_reach_the_member():

@@ -10,6 +10,7 @@ from fastml_kernels.runtime import frozen, kernel
 
 LIGHTEST = 2.0**-52  # share of a row, so that no row is lost for good
 _ROUNDING = 1e-12
+_MOST_MISSES = 10  # resamples in a row whose classifiers are of no use
 _LOSSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": np.asarray,
     "square": np.square,
@@ -107,6 +108,7 @@ def boost(
     """Run rounds until the plan ends, or a member is perfect or of no use.
 
     `fit_round(shares, seed)` returns a member and its predictions of y: class numbers or values.
+    A classifier on resampled rows may just have had an unlucky draw, so a few more are tried.
     A first regressor of mean loss 1/2 or more stays as the only member, since that loss is
     relative to its own largest error and does not show that it is poor.
     """
@@ -115,18 +117,19 @@ def boost(
     shares, rate, members = starting_shares(plan.weights), float(plan.learning_rate), []
     n_classes = 0 if plan.loss else int(np.count_nonzero(np.bincount(y, shares)))
     rounds = Rounds(np.zeros(len(plan.seeds)), np.ones(len(plan.seeds)))
-    for place, seed in enumerate(plan.seeds.tolist()):
+    misses = 0
+    for seed in plan.seeds.tolist():
         member, predicted = fit_round(shares.copy(), seed)
         if plan.loss:
             say, error = r2_update(shares, np.abs(predicted - y), plan.loss, rate)
         else:
             say, error = samme_update(shares, frozen(predicted != y), n_classes, rate)
-        if say == 0 and members:
+        if say or (plan.loss and not members):
+            rounds.says[len(members)], rounds.errors[len(members)] = say or 1.0, error
+            members.append(member)
+        misses = 0 if say else misses + 1
+        if error == 0 or misses == (_MOST_MISSES if plan.resamples and not plan.loss else 1):
             break
-        if say == 0 and not plan.loss:
-            raise no_better_than_chance(error, n_classes)
-        members.append(member)
-        rounds.says[place], rounds.errors[place] = say or 1.0, error
-        if say == 0 or error == 0:
-            break
+    if not members:
+        raise no_better_than_chance(error, n_classes)
     return members, rounds
