@@ -4,6 +4,7 @@ The estimator's `categorical_features` says which columns hold categories. A fit
 `is_categorical_` (a mask, or None without any) and `categories_` ({column: its sorted levels}).
 """
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,15 @@ def fit_table(estimator: Any, X: Any) -> np.ndarray:
         validate_data(estimator, X, y=np.empty(0), skip_check_array=True)
     estimator.n_features_in_ = matrix.shape[1]
     estimator.is_categorical_ = mask if mask.any() else None
-    estimator.categories_ = {j: np.fromiter(known, object) for j, known in level_numbers.items()}
-    estimator._level_numbers = level_numbers
+    set_levels(estimator, level_numbers)
     return matrix
+
+
+def set_levels(estimator: Any, levels: Mapping[int, Iterable[Any]]) -> None:
+    """Record the distinct levels of each categorical column, and number them in sorted order."""
+    numbers = {j: _numbered(own) for j, own in levels.items()}
+    estimator.categories_ = {j: np.fromiter(own, object) for j, own in numbers.items()}
+    estimator._level_numbers = numbers
 
 
 def predict_table(estimator: Any, X: Any, fitted: str) -> np.ndarray:
@@ -130,11 +137,15 @@ def _is_level(value: Any) -> bool:
     return value is not None and isinstance(same := value == value, bool | np.bool_) and bool(same)  # noqa: PLR0124
 
 
+def _numbered(levels: Iterable[Any]) -> dict[Any, int]:
+    ordered = sorted(levels, key=lambda x: (isinstance(x, str), x))
+    return dict(zip(ordered, range(len(ordered)), strict=True))
+
+
 def _level_column(column: Any, numbers: dict[Any, int], learn: bool) -> np.ndarray:
     places, distinct = _factorize(column)
     if learn:
-        levels = sorted(filter(_is_level, distinct), key=lambda x: (isinstance(x, str), x))
-        numbers.update(zip(levels, range(len(levels)), strict=True))
+        numbers.update(_numbered(filter(_is_level, distinct)))
     return np.array([*(numbers.get(value, np.nan) for value in distinct), np.nan])[places]
 
 
