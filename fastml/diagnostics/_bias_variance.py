@@ -88,7 +88,7 @@ class BiasVariance:
         ax.bar(len(parts), level, color="grey", label=f"total: {level:.3g}")
         names = [name.replace(" and", "\nand").replace(" that", "\nthat") for name in parts]
         ax.set_xticks(range(len(parts) + 1), [*names, "total"])
-        ax.set_ylim(0, 1.45 * np.cumsum(list(parts.values())).max() or 1)
+        ax.set_ylim(0, 1.6 * np.cumsum(list(parts.values())).max() or 1)
         ax.legend(loc="upper left")
         return ax
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._tables import as_stored, checked_gram
 from fastml._validation import row_weights
-from fastml.diagnostics._display import heat_map, labelled_axes, table
+from fastml.diagnostics._display import SIGNED, heat_map, labelled_axes, table
 from fastml.feature_selection._matrices import rounding_of
 from fastml_kernels.stats.collinearity import correlations, inflation_factors
 
@@ -38,8 +38,7 @@ class Collinearity:
     def plot(self, ax: Any = None) -> Any:
         """Draw the correlations; return the axes."""
         ax = labelled_axes(ax, "Correlations of the columns", "column", "column")
-        colours = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
-        return heat_map(ax, self.correlations, self.names, "correlation", **colours)
+        return heat_map(ax, self.correlations, self.names, "correlation", **SIGNED)
 
 
 def collinearity(X: Any, *, sample_weight: Any = None, n_jobs: int | None = None) -> Collinearity:

@@ -24,6 +24,7 @@ from fastml.metrics._scores import mean_squared_error, zero_one_loss
 from fastml.model_selection._split import strata_of
 
 Split = tuple[np.ndarray, np.ndarray]
+_ROWS = "training rows"
 _LOGARITHMIC_SPAN = 30
 _MOST_MARKERS = 25
 
@@ -68,19 +69,21 @@ class Curve:
             "std": self.validation.std(axis=1),
         }
         title = f"Curve of {self.measure}, mean of {n_folds} fold{'s' * (n_folds > 1)}"
-        return table(title, columns, self.best_index)
+        return table(title, columns, None if self.parameter == _ROWS else self.best_index)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw both means, with bands of one standard deviation over the folds; return the axes."""
-        ax = labelled_axes(ax, "Training against validation", self.parameter, self.measure)
+        title = "Learning curve" if self.parameter == _ROWS else "Complexity curve"
+        ax = labelled_axes(ax, title, self.parameter, self.measure)
         x = self.values if self.values.dtype != object else np.arange(len(self.values))
         order, marker = np.argsort(x), "o" if len(x) <= _MOST_MARKERS else None
         for label, folds in ("training", self.train), ("validation", self.validation):
             mean, spread = folds[order].mean(axis=1), folds[order].std(axis=1)
             colour = ax.plot(x[order], mean, marker=marker, label=label)[0].get_color()
             ax.fill_between(x[order], mean - spread, mean + spread, color=colour, alpha=0.15, lw=0)
-        best = f"best: {tick_text(self.best_value)}"
-        ax.axvline(x[self.best_index], color="grey", linestyle=":", label=best)
+        if self.parameter != _ROWS:
+            best = f"best: {tick_text(self.best_value)}"
+            ax.axvline(x[self.best_index], color="grey", linestyle=":", label=best)
         if x is not self.values:
             ax.set_xticks(x, list(map(tick_text, self.values)), **PLAIN)
         elif _grows_by_factors(np.unique(x)):
@@ -203,7 +206,7 @@ def learning_curve(
     for train, validation in study.splits:
         order = _dealt(rng.permutation(train), strata)
         jobs += [((np.sort(order[:size]), validation), {}) for size in sizes]
-    return study.curve(functools.partial(_refit, study), jobs, n_jobs, "training rows", sizes)
+    return study.curve(functools.partial(_refit, study), jobs, n_jobs, _ROWS, sizes)
 
 
 def _row_counts(train_sizes: Any, most: int) -> np.ndarray:

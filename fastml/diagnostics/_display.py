@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 PLAIN = {"parse_math": False, "usetex": False}  # for text that comes from the user
+SIGNED = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}  # the colours of correlations
 _MOST_ROWS = 12
 _MOST_TICKS = 40
 _LONGEST_NAME = 28

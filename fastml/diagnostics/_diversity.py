@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.diagnostics._display import heat_map, labelled_axes, listing, whole_ticks
+from fastml.diagnostics._display import SIGNED, heat_map, labelled_axes, listing, whole_ticks
 from fastml.diagnostics._members import make_panel
 from fastml_kernels.runtime import serial_blas
 from fastml_kernels.stats.projection import inner_products
@@ -62,7 +62,9 @@ class MemberDiversity:
             )
         label = kind.replace("_", " ")
         ax = labelled_axes(ax, f"The members' {label}", "member", "member")
-        return heat_map(ax, getattr(self, kind), self.names, label)
+        matrix = getattr(self, kind)
+        colours = SIGNED if kind == "error_correlation" else {"vmin": min(0, matrix.min())}
+        return heat_map(ax, matrix, self.names, label, **colours)
 
 
 def member_diversity(

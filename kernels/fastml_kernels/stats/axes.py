@@ -95,7 +95,8 @@ def gram_axes(
     Squaring halves the digits of directions in which columns nearly cancel. Given X, a second pass
     measures those alone; without it, the ones lost in rounding get a value of zero.
     """
-    scatter = gram.scatter if centered else gram.about(0.0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        scatter = gram.scatter if centered else gram.about(0.0)
     _require_finite(scatter)
     variance = gram.scatter.diagonal() / gram.weight
     with serial_blas():
