@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 
+from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, Options, StrOptions, fit_context
 from fastml._validation import as_matrix, fit_input, predict_input, require_finite, row_weights
 from fastml.neural_network._solvers import Holdout, fit_lbfgs, fit_stochastic
@@ -226,6 +227,7 @@ class BaseNetwork(BaseEstimator):
         self._adopt(network)
         return self
 
+    @in_blocks
     def _predict(self, X: Any, result: int, baseline: bool = False) -> np.ndarray:
         X = predict_input(self, X, "coefs_", sparse=True, check_finite=False)
         try:

@@ -11,7 +11,7 @@ from fastml._progress import progress
 from fastml._validation import draw_seed
 from fastml_kernels.descent.network.layout import Network
 from fastml_kernels.descent.network.lbfgs import descend
-from fastml_kernels.descent.network.training import Trainer, run_epoch, step_work
+from fastml_kernels.descent.network.training import Trainer, optimiser_state, run_epoch, step_work
 from fastml_kernels.descent.network.updates import ADAM, MOMENTUM, NESTEROV, UpdateRule
 from fastml_kernels.runtime import threads
 
@@ -101,7 +101,7 @@ def fit_stochastic(
         else:
             if not partial:
                 _warn(f"max_iter={model.max_iter}")
-    state = trainer.means, trainer.squares
+    state = optimiser_state(trainer)
     # An overflowing square would stop Adam for good, with finite weights.
     if not (np.isfinite(trainer.network.parameters).all() and trainer.squares.max() < np.inf):
         raise ValueError(_DIVERGED)

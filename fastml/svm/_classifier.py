@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import ClassifierMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import StrOptions, fit_context
 from fastml._targets import class_target
 from fastml._validation import row_weights
@@ -178,6 +179,7 @@ class SVC(ClassifierMixin, BaseKernelMachine):
             return finish(X)
         return np.concatenate([finish(X[at : at + step]) for at in range(0, X.shape[0], step)])
 
+    @in_blocks
     def decision_function(self, X: Any) -> np.ndarray:
         """Return (rows,) for two classes, else (rows, pairs) or votes with margins for "ovr"."""
         X = self._queries(X)
@@ -207,6 +209,7 @@ class SVC(ClassifierMixin, BaseKernelMachine):
             return count_votes(self._decision_values(X), True).argmax(axis=1)
         return count_votes(self._values_of_right_sign(X)).argmax(axis=1)
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that wins the most pairs, for each row."""
         X = self._queries(X)
@@ -229,6 +232,7 @@ class SVC(ClassifierMixin, BaseKernelMachine):
         return chances
 
     @available_if(_has_probabilities)
+    @in_blocks
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return calibrated probabilities, (rows, classes); the largest need not be `predict`'s."""
         X = self._queries(X)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, fit_context
 from fastml._targets import regression_target
 from fastml._validation import row_weights
@@ -58,6 +59,7 @@ class SVR(RegressorMixin, BaseKernelMachine):
         self._store(X, used[support], solution.coef[None, support], [function])
         return self
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted target of each row."""
         return self._decision_values(self._queries(X)).reshape(-1)

@@ -20,6 +20,7 @@ from fastml_kernels.descent.network.layout import (
     WEIGHTS,
     Network,
     flat_zeros,
+    split_parameters,
 )
 from fastml_kernels.descent.network.products import HEIGHT, multiply
 from fastml_kernels.descent.network.units import chain_unit, compare
@@ -169,13 +170,13 @@ def make_trainer(
     targets: Any,
     weights: Any = None,
     batch_size: int = 200,
-    state: tuple[np.ndarray, np.ndarray] | None = None,
+    state: list[np.ndarray] | None = None,
     n_jobs: int | None = None,
 ) -> Trainer:
     """Prepare to train a network in place on finite rows X, dense or sparse.
 
     `targets` has shape (rows, outputs), or (rows, 1) with class numbers for a softmax. `state` is
-    the (means, squares) of an earlier trainer, to go on from.
+    the `optimiser_state` of an earlier trainer, to go on from.
     """
     inputs, n_rows, room = make_input(network, X)
     layers, dtype, size = network.layers, network.parameters.dtype, len(network.parameters)
@@ -184,13 +185,9 @@ def make_trainer(
     if targets.shape != shape or batch_size < 1:
         raise ValueError(f"Expected targets of shape {shape} and a positive batch size.")
     means, squares = flat_zeros(size, dtype), flat_zeros(size, dtype)
-    if state is not None:
-        means[:], squares[:] = state
-    n_workers, spare = (
-        thread_count(n_jobs),
-        (_UNITS_AT_ONCE + _MOST_LANES) * layers[1:, STRIDE].max(),
-    )
-    return Trainer(
+    n_workers = thread_count(n_jobs)
+    spare = (_UNITS_AT_ONCE + _MOST_LANES) * layers[1:, STRIDE].max()
+    trainer = Trainer(
         network,
         inputs,
         targets,
@@ -206,6 +203,16 @@ def make_trainer(
         np.zeros((n_workers, batch_size), np.int64),
         rows_at_once(network),
     )
+    if state is not None:
+        for view, given in zip(optimiser_state(trainer), state, strict=True):
+            view[:] = given
+    return trainer
+
+
+def optimiser_state(trainer: Trainer) -> list[np.ndarray]:
+    """Return views of the means and then the squares, each shaped as the weights and biases."""
+    parts = (split_parameters(trainer.network, flat) for flat in (trainer.means, trainer.squares))
+    return [view for weights, biases in parts for view in weights + biases]
 
 
 def step_work(trainer: Trainer) -> int:

@@ -41,7 +41,7 @@ SPARE = GROUP
 # at that level, until their gap is below GOALS + level.
 START, OUTCOME, INTERCEPT, N_STEPS, LEVEL, IS_ROUGH, SQUARES, SET_SIZE, N_CHOSEN = range(9)
 # Its request: of N_POINTS, those from FIRST_POINT are next, for the rows in a range of columns.
-N_POINTS, FIRST_POINT, FIRST_ROW, LAST_ROW, EFFORT, STOPS = range(9, 15)
+N_POINTS, FIRST_POINT, FIRST_ROW, LAST_ROW, STOPS = range(9, 14)
 GOALS = STOPS + LEVELS + 1
 RECORD = GOALS + LEVELS + 1
 RUNNING, CONVERGED, OUT_OF_STEPS, OUT_OF_DIGITS, OVERFLOWED = range(5)

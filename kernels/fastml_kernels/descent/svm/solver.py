@@ -27,6 +27,9 @@ from fastml_kernels.runtime.vector import maximum, minimum
 NOTHING, EXACT_VALUES, ROUGH_VALUES, HELP = range(4)
 PROBLEM, WANTS = range(2)
 _DOUBT = 16  # times the estimated error
+_SHRUNK = 0.6  # the share of the rows in play below which they get a level of their own
+_LEVEL_GAP, _ROUND_GAP = 0.05, 0.1  # the part of the gap that a level and a round leave
+_PATIENCE = 10  # steps for each row of a working set, before Newton steps help
 SET_GOAL = at.GOALS  # the outermost level has no goal of its own
 
 
@@ -40,19 +43,12 @@ class Settings(NamedTuple):
     rough_error: float  # of one float32 kernel value
     resolution: float  # the smallest step of a residual, for each unit of a coefficient
     finest: float  # the smallest step of a target
-    t0: float
-    t1: float
-    t2: float
-    t3: float
-    t4: float
-    t5: float
 
 
 @helper
 def _request(record: Any, n_points: int, first_row: int, last_row: int) -> None:
     record[at.N_POINTS], record[at.FIRST_POINT] = n_points, 0.0
     record[at.FIRST_ROW], record[at.LAST_ROW] = first_row, last_row
-    record[at.EFFORT] += n_points * (last_row - first_row)
 
 
 @helper
@@ -115,24 +111,19 @@ def _decide(ledger: Any, record: Any, state: Any, settings: Any) -> None:
         stopped = at.OUT_OF_STEPS if exhausted else at.OUT_OF_DIGITS
         record[at.OUTCOME] = at.CONVERGED if gap < tol else stopped
     else:
-        count = at.mark_contenders(
-            ledger, start, stop, cost + settings.t0 * gap, gain - settings.t0 * gap
-        )
-        if (
-            (count < settings.shrinking * settings.t1 * (stop - start))
-            & (level < at.LEVELS)
-            & (stop - start > set_size)
-        ):
+        count, n_rows = at.mark_contenders(ledger, start, stop, cost, gain), stop - start
+        are_few = count < settings.shrinking * _SHRUNK * n_rows
+        if are_few & (level < at.LEVELS) & (n_rows > set_size):
             at.bring_forward(ledger, start, stop, level)
             record[at.LEVEL], record[at.STOPS + level + 1] = level + 1, start + count
-            record[at.GOALS + level + 1] = maximum(goal, settings.t2 * gap)
+            record[at.GOALS + level + 1] = maximum(goal, _LEVEL_GAP * gap)
             return
         count = choose(ledger, start, stop, gain, cost, set_size)
         padded = (count + GROUP - 1) & -GROUP
         set_up(ledger, start, count, padded, state)
         _request(record, padded, start, start + padded)
         record[at.N_CHOSEN] = count
-        record[SET_GOAL] = maximum(0.9 * goal, 0.0 if count == stop - start else settings.t3 * gap)
+        record[SET_GOAL] = maximum(0.9 * goal, 0.0 if count == n_rows else _ROUND_GAP * gap)
 
 
 @helper
@@ -142,15 +133,14 @@ def _optimise(
     """Step through the working set and end the round, or return False if it should get help."""
     level, start = np.int64(record[at.LEVEL]), np.int64(record[at.START])
     count, size = np.int64(record[at.N_CHOSEN]), np.int64(record[at.N_POINTS])
-    patience = settings.t5 * size
+    patience = _PATIENCE * size
     limit = np.int64(minimum(patience, settings.max_steps - record[at.N_STEPS]))
     n_steps = take_steps(state, block, size, settings.epsilon, record[SET_GOAL], limit)
     record[at.N_STEPS] += n_steps + ((n_steps == 0) & (not helped))
     if (n_steps >= patience) & (not helped):
         return False
-    n_changed, squares = settle(
-        ledger, start, count, state, level, np.int64(settings.t4 * record[at.SET_SIZE])
-    )
+    room = np.int64(record[at.SET_SIZE]) >> 1
+    n_changed, squares = settle(ledger, start, count, state, level, room)
     record[at.SQUARES] += squares * record[at.IS_ROUGH]
     record[at.N_CHOSEN] = 0.0
     _request(record, n_changed, start, np.int64(record[at.STOPS + level]))

@@ -21,10 +21,7 @@ from fastml_kernels.descent.svm.similarity import (
     largest_value,
 )
 from fastml_kernels.descent.svm.smo import SET_FIELDS
-from fastml_kernels.descent.svm.tables import (
-    WIDEST_PANEL,
-    round_up,
-)
+from fastml_kernels.descent.svm.tables import WIDEST_PANEL, round_up
 from fastml_kernels.runtime import Team, aligned_empty, thread_count, threads
 
 _BATCH_ROWS = 1 << 17
@@ -32,7 +29,7 @@ _VALUE_OPERATIONS = 20  # beside one for each feature
 _LEAST_ROUGH_ROWS = 500
 _PRECISION = 2.0**-50
 _LEAST_STEP_LIMIT = 100_000_000
-TUNE = [0.0, 0.6, 0.05, 0.1, 0.5, 10.0, 8.0, 4]
+_SEATS = 4  # problems in progress, for each thread
 
 
 class Problem(NamedTuple):
@@ -81,9 +78,7 @@ def _batches(problems: Iterable[Problem], n_rows: int, least: int) -> Iterator[l
 
 def _set_size(n_rows: int, largest: int) -> int:
     """Balance the rounds, which are fewer with large sets, against the cost of a set's matrix."""
-    return min(
-        round_up(min(n_rows, max(128, int(TUNE[6] * math.sqrt(n_rows)))), WIDEST_PANEL), largest
-    )
+    return min(round_up(min(n_rows, max(128, 8 * math.isqrt(n_rows))), WIDEST_PANEL), largest)
 
 
 def _open_books(batch: list[Problem], largest_set: int, may_be_rough: bool) -> tuple[Any, Any]:
@@ -184,22 +179,16 @@ def solve(
         ledger, records = _open_books(batch, largest_set, may_be_rough)
         size, finest = int(records[:, field.SET_SIZE].max()), np.abs(ledger[field.TARGET]).max()
         errors = error if may_be_rough else 0, _PRECISION * peak, _PRECISION * finest
-        settings = solver.Settings(
-            *map(float, (epsilon, tol, max_steps, shrinking, *errors, *TUNE[:6]))
-        )
+        settings = solver.Settings(*map(float, (epsilon, tol, max_steps, shrinking, *errors)))
         with threads(n_jobs, ledger.shape[1] * size * operations / 50) as team:
-            n_seats = min(len(batch), int(TUNE[7]) * team.size, (largest_set // size) ** 2)
+            n_seats = min(len(batch), _SEATS * team.size, (largest_set // size) ** 2)
             _work_through(team, source, (ledger, records), n_seats, settings)
         for problem, record in zip(batch, records, strict=True):
             solution = _close_books(ledger, record)
-            STATS.append(record[field.EFFORT])
             if function.kind == LINEAR:
                 yield _uncentred(solution, points, problem.rows)
             else:
                 yield solution
-
-
-STATS = []
 
 
 def _uncentred(solution: Solution, points: Points, rows: np.ndarray) -> Solution:

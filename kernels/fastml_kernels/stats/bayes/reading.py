@@ -1,5 +1,6 @@
 """Read dense rows of any real dtype and either order, or CSR rows, without a converted copy."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from fastml_kernels.stats.tables import as_table, unsigned
 PAD = 8
 _SQUARE = PAD * PAD
 _AHEAD = 4096  # bytes
+_VIEWED, _COPIED = 1 << 26, 1 << 20  # entries
+_DTYPES = "dflqihbBHI"
 
 
 class Reading(NamedTuple):
@@ -102,16 +105,29 @@ def is_valid(reading: Any, x: float) -> bool:
     return (abs(x) < np.inf) & (x >= reading.least)
 
 
+def _is_native(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in _DTYPES and X.dtype.isnative
+
+
 def make_blocks(X: Any) -> DenseBlocks | SparseBlocks:
     """Check the form of a table and wrap it."""
-    native = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "dflqihbBHI"
-    if not (native and X.dtype.isnative):
-        X = as_table(X)
+    X = X if _is_native(X) else as_table(X)
     if scipy.sparse.issparse(X):
         arrays = frozen(X.data), unsigned(X.indices), frozen(X.indptr, np.uint64)
         return SparseBlocks(*arrays, *X.shape)
     by_column = X.flags.f_contiguous and not X.flags.c_contiguous
     return DenseBlocks(frozen(X.T if by_column else X).reshape(-1), *X.shape, by_column)
+
+
+def row_parts(X: Any) -> Iterator[tuple[slice, DenseBlocks | SparseBlocks]]:
+    """Yield `make_blocks` of ranges of rows: short enough for Ctrl-C and, if copied, small."""
+    if type(X) is not np.ndarray or (_is_native(X) and X.flags.f_contiguous and X.flags.aligned):
+        yield slice(None), make_blocks(X)
+        return
+    in_place = _is_native(X) and X.flags.c_contiguous and X.flags.aligned
+    step = (_VIEWED if in_place else _COPIED) // max(X.shape[1], 1) + 1
+    for start in range(0, len(X), step):
+        yield slice(start, start + step), make_blocks(X[start : start + step])
 
 
 def padded(size: int) -> int:

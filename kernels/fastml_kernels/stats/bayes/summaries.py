@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from fastml_kernels.runtime import aligned_empty, frozen, parallel, plugin, threads
 from fastml_kernels.runtime.vector import load, maximum, store
@@ -12,11 +13,11 @@ from fastml_kernels.stats.bayes.reading import (
     Reading,
     as_read,
     is_valid,
-    make_blocks,
     padded,
+    row_parts,
     rows_at_once,
 )
-from fastml_kernels.stats.tables import count_blocks, row_weights
+from fastml_kernels.stats.tables import as_table, count_blocks, row_weights
 
 _NO_WEIGHTS = frozen(np.empty(0))
 _SAMPLED_ROWS = 1024
@@ -117,30 +118,35 @@ def _sum_sparse(task: int, worker: int, table: Any, job: Any, sums: Any) -> None
         raise FloatingPointError("An entry is invalid.")
 
 
+def _checked(X: Any) -> Any:
+    X = as_table(X) if scipy.sparse.issparse(X) else np.asarray(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must be a 2-D table with rows and columns, got shape {X.shape}.")
+    return X
+
+
 def _summarise(
-    table: Any, reading: Reading, summary: Any, n_cells: int, rows: Any, n_jobs: int | None
+    X: Any, reading: Reading, summary: Any, n_cells: int, rows: Any, n_jobs: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each block's weights (blocks, classes) and cells (blocks, classes, cells)."""
-    codes, n_classes, weights = rows
+    (codes, n_classes, weights), (n_rows, n_columns) = rows, X.shape
     codes, n_cells = frozen(codes, np.int32), padded(n_cells) + PAD
-    if codes.shape != (table.n_rows,) or not len(codes) or codes.view(np.uint32).max() >= n_classes:
+    if codes.shape != (n_rows,) or codes.view(np.uint32).max() >= n_classes:
         raise ValueError(f"Expected a class number below {n_classes} for each row.")
-    weights = _NO_WEIGHTS if weights is None else row_weights(weights, table.n_rows)
-    sums = aligned_empty(
-        (count_blocks(table.values.size, n_classes * n_cells // 4), n_classes * n_cells), np.float64
-    )
+    weights = _NO_WEIGHTS if weights is None else row_weights(weights, n_rows)
+    n_blocks = count_blocks(X.size, n_classes * n_cells // 4)
+    sums = aligned_empty((n_blocks, n_classes * n_cells), np.float64)
     sums.fill(0)
-    job = Reading(*map(float, reading)), summary, codes, weights, n_cells
-    with threads(n_jobs, table.values.size) as team:
-        if isinstance(table, DenseBlocks):
-            size = rows_at_once(table.n_columns) * summary.width
-            _sum_dense(
-                team, len(sums), table, job, aligned_empty((team.size, size), np.float64), sums
-            )
-        elif isinstance(summary, _Totals) and not reading.threshold < 0:
-            _sum_sparse(team, len(sums), table, job, sums)
-        else:
-            raise ValueError("Sparse rows have only totals, with a threshold that is not negative.")
+    with threads(n_jobs, X.size) as team:
+        for part, table in row_parts(X):
+            job = Reading(*map(float, reading)), summary, codes[part], weights[part], n_cells
+            if isinstance(table, DenseBlocks):
+                shape = team.size, rows_at_once(n_columns) * summary.width
+                _sum_dense(team, n_blocks, table, job, aligned_empty(shape, np.float64), sums)
+            elif isinstance(summary, _Totals) and not reading.threshold < 0:
+                _sum_sparse(team, n_blocks, table, job, sums)
+            else:
+                raise ValueError("Sparse rows have only totals, and no negative threshold.")
     sums = sums.reshape(len(sums), n_classes, n_cells)
     return sums[:, :, -1], sums
 
@@ -157,9 +163,9 @@ def class_totals(
 
     Like the other summaries, it raises FloatingPointError for an invalid entry.
     """
-    table = make_blocks(X)
-    size, rows = table.n_columns, (codes, n_classes, weights)
-    weight, cells = _summarise(table, reading, _Totals(padded(size)), size, rows, n_jobs)
+    X = _checked(X)
+    size, rows = X.shape[1], (codes, n_classes, weights)
+    weight, cells = _summarise(X, reading, _Totals(padded(size)), size, rows, n_jobs)
     return weight.sum(axis=0), cells[:, :, :size].sum(axis=0)
 
 
@@ -167,9 +173,9 @@ def class_moments(
     X: Any, codes: Any, n_classes: int, weights: Any = None, n_jobs: int | None = None
 ) -> ClassMoments:
     """Summarise the dense rows of each class."""
-    table = make_blocks(X)
-    size, width, rows = table.n_columns, padded(table.n_columns), (codes, n_classes, weights)
-    weight, cells = _summarise(table, Reading(), _Welford(width), 2 * width, rows, n_jobs)
+    X = _checked(X)
+    size, width, rows = X.shape[1], padded(X.shape[1]), (codes, n_classes, weights)
+    weight, cells = _summarise(X, Reading(), _Welford(width), 2 * width, rows, n_jobs)
     with np.errstate(over="ignore", invalid="ignore"):
         return pool(ClassMoments(weight, cells[:, :, :size], cells[:, :, width : width + size]))
 
@@ -182,15 +188,15 @@ def class_tallies(
     A category is the whole part of an entry. The pass is repeated only if a sample of the rows
     suggested too few categories.
     """
-    table, rows = make_blocks(X), (codes, n_classes, weights)
-    size, width = table.n_columns, padded(table.n_columns)
-    sample = np.asarray(X)[:: table.n_rows // _SAMPLED_ROWS + 1].max(axis=0).astype(np.float64)
+    X, rows = _checked(X), (codes, n_classes, weights)
+    size, width = X.shape[1], padded(X.shape[1])
+    sample = X[:: X.shape[0] // _SAMPLED_ROWS + 1].max(axis=0).astype(np.float64)
     lasts = np.floor(2 * np.nan_to_num(sample).clip(0, 4096) + 1)
     while True:
         ends = width + np.cumsum(lasts + 1).astype(np.int64)
         firsts = np.append(width, ends[:-1])
         summary = _Tallies(width, firsts, lasts)
-        weight, cells = _summarise(table, Reading(least=0), summary, int(ends[-1]), rows, n_jobs)
+        weight, cells = _summarise(X, Reading(least=0), summary, int(ends[-1]), rows, n_jobs)
         largest = np.floor(cells[:, :, :size].max(axis=(0, 1)))
         if (largest <= lasts).all():
             break
