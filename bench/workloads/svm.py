@@ -10,6 +10,7 @@ from sklearn.datasets import make_classification, make_friedman1
 from bench.datasets import rows, table
 from bench.table import NAIVE, Workload
 from bench.workloads._estimators import PACKAGES, contenders
+from bench.workloads._points import tf_idf
 from tests.reference import svm as naive
 
 TITLE = "Support vector machines"
@@ -60,6 +61,14 @@ def text(size):
     X.sum_duplicates()
     z = X @ rng.normal(size=width)
     return X, np.where(z + 0.3 * rng.normal(size=n) > np.median(z), 1, -1)
+
+
+def documents(size):
+    m = rows(10_000, size)
+    X = tf_idf(2 * m, 50_000)
+    z = X @ np.random.default_rng(0).normal(size=X.shape[1])
+    y = np.where(z > np.median(z), 1, -1)
+    return X[:m], y[:m], X[m:], y[m:]
 
 
 def naive_machine(regression, method):
@@ -129,6 +138,7 @@ WORKLOADS = [
         ]
         for method in ("fit", "predict")
     ),
+    kernel_workload("SVC", "CSR 10,000 x 50,000", documents, "fit", {"scikit-learn": 0.15}, goal=2),
     kernel_workload("SVC", "one row", classes(500, 1), "predict", {}, goal=20),
     linear_workload("500,000 x 50", tall, "squared_hinge", {NAIVE: naive_linear}),
     linear_workload("hinge, 500,000 x 50", tall, "hinge"),

@@ -7,14 +7,16 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._base import ClassifierMixin
+from fastml._few import are_few
 from fastml._known_classes import class_list, codes_among
 from fastml._mapped import in_blocks
 from fastml._packed import PackingEstimator
 from fastml._sklearn import fit_context
 from fastml._targets import class_target
 from fastml._validation import as_matrix, fit_input, predict_input, row_weights
-from fastml_kernels.stats.bayes.scores import predict
+from fastml_kernels.stats.bayes.scores import best_of_few, predict
 from fastml_kernels.stats.decisions import BEST, LOG_PROBABILITIES, PROBABILITIES, SCORES
+from fastml_kernels.stats.tables import as_table
 
 _LARGE = 1 << 20  # entries that repay a kernel for their own dtype
 
@@ -37,7 +39,11 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
     def _table(self, X: Any, reset: bool) -> Any:
         """Check the form of X. A large table keeps its dtype and order; kernels check values."""
         shape = getattr(X, "shape", ())
-        if len(shape) == 2 and not sparse.issparse(X) and shape[0] * shape[1] >= _LARGE:
+        if len(shape) == 2 and sparse.issparse(X):
+            if self._takes_sparse and X.size >= _LARGE and X.dtype.kind in "biuf":
+                validate_data(self, X, y=(), reset=reset, skip_check_array=True)
+                return as_table(X, self.n_jobs)
+        elif len(shape) == 2 and shape[0] * shape[1] >= _LARGE:
             return validate_data(self, X, reset=reset, ensure_all_finite=False)
         if reset:
             return fit_input(self, X, sparse=self._takes_sparse, check_finite=False)
@@ -100,6 +106,10 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row."""
+        if are_few(self, X, "classes_"):
+            best = np.empty(len(X), np.intp)
+            if best_of_few(self._packed(type(self)._pack), X, best):
+                return self.classes_[best]
         best = self._predict(X, BEST)
         return self.classes_.take(best)
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fastml._sklearn import Interval
-from fastml._validation import as_matrix
 from fastml.naive_bayes._base import BaseNaiveBayes, checked_priors
 from fastml_kernels.stats.bayes.reading import Reading
 from fastml_kernels.stats.bayes.scores import IMPOSSIBLE, Model, categorical_model, linear_model
@@ -179,8 +178,9 @@ class CategoricalNB(_CountingBayes):
     """Features whose categories are numbered from zero.
 
     `min_categories`, one number or one for each feature, makes room for categories that the
-    training rows lack. `category_count_` and `feature_log_prob_` are lists with an array
-    (classes, `n_categories_`[j]) for each feature j. All else is as in `MultinomialNB`.
+    training rows lack; any higher one scores as a count of zero. `category_count_` and
+    `feature_log_prob_` are lists with an array (classes, `n_categories_`[j]) for each feature j.
+    All else is as in `MultinomialNB`.
     """
 
     _parameter_constraints = {
@@ -212,16 +212,6 @@ class CategoricalNB(_CountingBayes):
     def _refuses_negatives(self, fitting: bool) -> bool:
         return True
 
-    def _explain(self, X: Any, fitting: bool) -> ValueError:
-        largest = np.floor(as_matrix(X).max(axis=0))
-        if fitting or (largest < self.n_categories_).all():
-            return super()._explain(X, fitting)
-        j = np.argmax(largest >= self.n_categories_)
-        return ValueError(
-            f"Feature {j} has the category {largest[j]:.0f}, but the fit knows only "
-            f"{self.n_categories_[j]}. Set min_categories to make room for it."
-        )
-
     def _sum_rows(self, rows: Any) -> Any:
         return class_tallies(*rows, self.n_jobs)
 
@@ -243,13 +233,16 @@ class CategoricalNB(_CountingBayes):
                 whole[:, : part.shape[1]] += part
         self.n_categories_: np.ndarray = sizes
         self.category_count_: list[np.ndarray] = counts
+        wholes = [part.sum(axis=1)[:, None] + alpha * part.shape[1] for part in counts]
+        self._unseen = [_log_shares(alpha, *pair) for pair in zip(wholes, sizes, strict=True)]
         self.feature_log_prob_ = [
-            _log_shares(part + alpha, (part + alpha).sum(axis=1)[:, None], part.shape[1])
-            for part in counts
+            _log_shares(part + alpha, whole, part.shape[1])
+            for part, whole in zip(counts, wholes, strict=True)
         ]
 
     def _pack(self) -> Model:
-        return categorical_model(self.class_log_prior_, self.feature_log_prob_)
+        tables = zip(self.feature_log_prob_, self._unseen, strict=True)
+        return categorical_model(self.class_log_prior_, [np.hstack(pair) for pair in tables])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 
+from fastml._few import are_few
 from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, Options, StrOptions, fit_context
-from fastml._validation import as_matrix, fit_input, predict_input, require_finite, row_weights
+from fastml._validation import as_matrix, fit_input, predict_input, row_weights
 from fastml.neural_network._solvers import Holdout, fit_lbfgs, fit_stochastic
 from fastml_kernels.descent.network.forward import predict
 from fastml_kernels.descent.network.layout import (
@@ -229,11 +230,12 @@ class BaseNetwork(BaseEstimator):
 
     @in_blocks
     def _predict(self, X: Any, result: int, baseline: bool = False) -> np.ndarray:
-        X = predict_input(self, X, "coefs_", sparse=True, check_finite=False)
+        if not are_few(self, X, "coefs_"):
+            X = predict_input(self, X, "coefs_", sparse=True, check_finite=False)
         try:
             return predict(self._network(), X, result, baseline, self.n_jobs)
         except FloatingPointError:
-            require_finite(X)
+            as_matrix(X, sparse=True)  # names NaN and infinity
             raise ValueError("X is too large for this network: its output overflows.") from None
 
     def __sklearn_is_fitted__(self) -> bool:

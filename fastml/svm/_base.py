@@ -11,12 +11,14 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._few import are_few
 from fastml._packed import PackingEstimator
 from fastml._progress import progress
 from fastml._sklearn import Interval, StrOptions, configured_sparse_type, count_rows
 from fastml._validation import as_matrix, fit_input, predict_input
 from fastml_kernels.descent.svm.ledger import CONVERGED, OUT_OF_DIGITS, OUT_OF_STEPS
 from fastml_kernels.descent.svm.machine import Machine, decision_values, make_machine
+from fastml_kernels.descent.svm.one_row import row_values
 from fastml_kernels.descent.svm.points import entry_variance
 from fastml_kernels.descent.svm.similarity import KIND_NAMES, make_similarity
 from fastml_kernels.descent.svm.training import Problem, Solution, solve
@@ -24,6 +26,7 @@ from fastml_kernels.stats.bayes.scores import Model, linear_model, predict
 from fastml_kernels.stats.decisions import SCORES
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
+_CURVED = "rbf", "poly", "sigmoid"
 _ADVICE = {
     OUT_OF_STEPS: "Solver terminated early, at max_iter or its own limit of steps.",
     OUT_OF_DIGITS: "Solver terminated early: tol is below the rounding error of the kernel sums.",
@@ -155,6 +158,12 @@ class BaseKernelMachine(PackingEstimator):
         return linear_model(self.intercept_, self._normals)
 
     def _class_counts(self) -> np.ndarray | None:
+        return None
+
+    def _one_row(self, X: Any) -> np.ndarray | None:
+        """Return (functions,) if X is one plain row that needs no further check."""
+        if are_few(self, X, "dual_coef_") and len(X) == 1 and self._kernel in _CURVED:
+            return row_values(self._packed(BaseKernelMachine._pack, False, np.float64), X)
         return None
 
     def _queries(self, X: Any) -> Any:

@@ -212,9 +212,14 @@ class SVC(ClassifierMixin, BaseKernelMachine):
     @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that wins the most pairs, for each row."""
-        X = self._queries(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+        values = self._one_row(X)
+        if values is not None:
+            if len(values) == 1:
+                return self.classes_.take([int(values.item() > 0)])
+            return self.classes_.take(count_votes(values[None], self.break_ties).argmax(axis=1))
+        X = self._queries(X)
         return self.classes_.take(self._in_parts(X, self._best))
 
     def _has_probabilities(self) -> bool:

@@ -62,4 +62,5 @@ class SVR(RegressorMixin, BaseKernelMachine):
     @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted target of each row."""
-        return self._decision_values(self._queries(X)).reshape(-1)
+        values = self._one_row(X)
+        return self._decision_values(self._queries(X)).reshape(-1) if values is None else values

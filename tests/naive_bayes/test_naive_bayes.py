@@ -92,7 +92,7 @@ def test_gaussian_of_constant_columns_gives_the_priors():
 @each_kind
 def test_absent_and_lone_classes(kind):
     X, y, _ = counts()
-    chances = kind().fit(X, y, y != 1).predict_proba(X[y != 1])
+    chances = kind().fit(X, y, y != 1).predict_proba(X)
     assert not chances[:, 1].any()
     close(chances.sum(axis=1), 1)
     np.testing.assert_array_equal(kind().fit(X, 0 * y).predict_proba(X), np.ones((200, 1)))
@@ -117,12 +117,25 @@ def test_invalid_entries_are_named():
     for kind in MultinomialNB, CategoricalNB:
         with pytest.raises(ValueError, match="Negative values"):
             kind().fit(X - 1, y)
-    with pytest.raises(ValueError, match="min_categories"):
-        CategoricalNB().fit(X, y).predict(X + 5)
     with pytest.raises(ValueError, match="too large for a table"):
         CategoricalNB().fit(X * 1e12, y)
     with pytest.raises(ValueError, match="from 0 to 1"):
         BernoulliNB(binarize=None).fit(X, y)
+
+
+def test_an_unseen_category_counts_as_zero():
+    model = CategoricalNB().fit([[0], [2], [2], [0]], [0, 0, 0, 1])
+    close(model.predict_proba([[3], [1e300]]), model.predict_proba([[1], [1]]))
+
+
+@each_kind
+def test_one_row_gets_the_answer_of_many(kind):
+    X, y, _ = counts(n_classes=11)
+    model = kind().fit(X, y)
+    assert [model.predict(row[None])[0] for row in X] == model.predict(X).tolist()
+    for row, cause in (X[:1] * np.nan, "NaN"), (X[:1, :3].copy(), "features"):
+        with pytest.raises(ValueError, match=cause):
+            model.predict(row)
 
 
 def test_a_rare_large_category_is_counted():

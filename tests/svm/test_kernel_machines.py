@@ -151,6 +151,16 @@ def test_sparse_rows_give_the_dense_machine(kernel):
     assert scipy.sparse.issparse(sparse.support_vectors_)
 
 
+@each_kernel
+def test_one_row_gets_the_answer_of_many(kernel):
+    X, y = classes(700, 3)
+    rows = np.vstack([X[:30], X[:2] * 1e3])
+    for model in SVC(**kernel).fit(X, y), SVC(**kernel).fit(X, y > 0), SVR(**kernel).fit(X, y):
+        close([model.predict(row[None])[0] for row in rows], model.predict(rows), atol=1e-10)
+        with pytest.raises(ValueError, match="NaN"):
+            model.predict(X[:1] * np.nan)
+
+
 def test_screened_predictions_are_the_exact_ones():
     X, y = classes(3000)
     model, queries = SVC(gamma=0.5).fit(X, y), np.vstack([X, X * 1.1, X * 1e4])

@@ -103,7 +103,7 @@ def _decay(t: Any, model: Any) -> Any:
 @helper
 def apply_function(function: Any, values: Any, start: int, count: int, own: float) -> None:
     """Turn `count` inner products into kernel values; `own` is the row's RBF term."""
-    width = lanes(values, 2)
+    width = lanes(values, 4)  # enough chains of products to hide their latency
     if function.kind == RBF:
         for at in range(start, start + count, width):
             store(values, at, _decay(load(values, at, width) + own, values))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime import aligned_empty, inline, plugin
-from fastml_kernels.runtime.vector import load, prefetch, store
-from fastml_kernels.runtime.vector.flat import load_one
+from fastml_kernels.runtime import aligned_empty, inline, kernel, plugin
+from fastml_kernels.runtime.target import REGISTER_BYTES
+from fastml_kernels.runtime.vector import lanes, load, minimum, prefetch, store
+from fastml_kernels.runtime.vector.flat import load_one, prefetch_far
 from fastml_kernels.stats.bayes.reading import (
     PAD,
     DenseBlocks,
@@ -20,27 +21,26 @@ from fastml_kernels.stats.bayes.reading import (
     is_valid,
     make_blocks,
     padded,
-    rows_at_once,
 )
 from fastml_kernels.stats.decisions import Plan, decide
 
 # Stands for the log of a zero chance, which would give NaN beside a count of zero.
 IMPOSSIBLE = -1e6
 _FLOAT64 = np.dtype(np.float64)
+_LANES = REGISTER_BYTES // 8
+_HEIGHT = 6  # rows of a tile
 _AHEAD = 24  # entries
 
 
-# A term's table has shape (classes / PAD, 1 + rows, PAD), and starts with the classes' constants.
+# A term's table has a column for each class, padded to whole registers, and its first row holds
+# the classes' constants. `add` takes the classes from `first` on, in `width` lanes.
 @plugin
 class _Product(NamedTuple):
     table: np.ndarray
     n_columns: int
 
-    def add(self, score: Any, x: float, j: int, first: int) -> Any:
-        return score + load(self.table, first + j * PAD, PAD) * x
-
-    def accepts(self, rows: Any, count: int, stride: int) -> bool:
-        return True
+    def add(self, score: Any, x: float, j: int, first: int, width: int) -> Any:
+        return score + load(self.table, (j + 1) * self.table.shape[1] + first, width) * x
 
 
 @plugin
@@ -50,32 +50,24 @@ class _Deviation(NamedTuple):
     table: np.ndarray
     n_columns: int
 
-    def add(self, score: Any, x: float, j: int, first: int) -> Any:
-        gap = x - load(self.table, first + 2 * j * PAD, PAD)
-        return score + gap * load(self.table, first + (2 * j + 1) * PAD, PAD) * gap
-
-    def accepts(self, rows: Any, count: int, stride: int) -> bool:
-        return True
+    def add(self, score: Any, x: float, j: int, first: int, width: int) -> Any:
+        at = (2 * j + 1) * self.table.shape[1] + first
+        gap = x - load(self.table, at, width)
+        return score + gap * load(self.table, at + self.table.shape[1], width) * gap
 
 
 @plugin
 class _Lookup(NamedTuple):
-    """Column j has the rows from firsts[j] to firsts[j + 1], one for each category."""
+    """Column j has a row for each category from firsts[j] on; the last stands for all higher."""
 
     table: np.ndarray
     n_columns: int
     firsts: np.ndarray
+    lasts: np.ndarray
 
-    def add(self, score: Any, x: float, j: int, first: int) -> Any:
-        return score + load(self.table, first + (load_one(self.firsts, j) + np.int64(x)) * PAD, PAD)
-
-    def accepts(self, rows: Any, count: int, stride: int) -> bool:
-        unknown = 0
-        for r in range(count):
-            for j in range(self.n_columns):
-                size = load_one(self.firsts, j + 1) - load_one(self.firsts, j)
-                unknown += load_one(rows, r * stride + j) >= size
-        return unknown == 0
+    def add(self, score: Any, x: float, j: int, first: int, width: int) -> Any:
+        row = load_one(self.firsts, j) + np.int64(minimum(x, load_one(self.lasts, j)))
+        return score + load(self.table, row * self.table.shape[1] + first, width)
 
 
 class Model(NamedTuple):
@@ -87,23 +79,27 @@ class Model(NamedTuple):
 
 
 @inline
-def _score_tile(term: Any, rows: Any, at: int, stride: int, last: int, part: int) -> Any:
-    """Score eight rows for `PAD` classes; rows past the `last` repeat it."""
-    first = part * term.table.shape[1] * PAD + PAD
-    a = b = c = d = e = f = g = h = load(term.table, first - PAD, PAD)
+def _score_tile(term: Any, scratch: Any, rows: Any, out: Any, later: Any, width: int) -> int:
+    """Score a tile's rows, (offset, step, last), for `width` classes, (offset, step, first).
+
+    Meanwhile it fetches `later` entries, (array, offset, step), so that memory is never idle.
+    """
+    (at, stride, last), (to, step, first), (values, soon, pace) = rows, out, later
+    a = b = c = d = e = f = load(term.table, first, width)
     p, q, r = min(1, last) * stride, min(2, last) * stride, min(3, last) * stride
     s, t = min(4, last) * stride, min(5, last) * stride
-    u, v = min(6, last) * stride, min(7, last) * stride
     for j in range(term.n_columns):
-        a = term.add(a, load_one(rows, at + j), j, first)
-        b = term.add(b, load_one(rows, at + p + j), j, first)
-        c = term.add(c, load_one(rows, at + q + j), j, first)
-        d = term.add(d, load_one(rows, at + r + j), j, first)
-        e = term.add(e, load_one(rows, at + s + j), j, first)
-        f = term.add(f, load_one(rows, at + t + j), j, first)
-        g = term.add(g, load_one(rows, at + u + j), j, first)
-        h = term.add(h, load_one(rows, at + v + j), j, first)
-    return a, b, c, d, e, f, g, h
+        prefetch_far(values, soon + j * pace)
+        a = term.add(a, load_one(scratch, at + j), j, first, width)
+        b = term.add(b, load_one(scratch, at + p + j), j, first, width)
+        c = term.add(c, load_one(scratch, at + q + j), j, first, width)
+        d = term.add(d, load_one(scratch, at + r + j), j, first, width)
+        e = term.add(e, load_one(scratch, at + s + j), j, first, width)
+        f = term.add(f, load_one(scratch, at + t + j), j, first, width)
+    tile = a, b, c, d, e, f
+    for k in range(_HEIGHT):
+        store(scratch, to + k * step + first, tile[k])
+    return width
 
 
 @plugin
@@ -112,16 +108,21 @@ class _DenseScorer(NamedTuple):
     table: DenseBlocks
 
     def score(self, scratch: Any, start: int, count: int, end: int) -> Any:
-        term, stride = self.model.term, -(-self.table.n_columns // PAD) * PAD
-        out, width = -(-count // PAD) * PAD * stride, len(term.table) * PAD
-        valid = self.table.read(self.model.reading, start, count, scratch, stride)
-        if not (valid and term.accepts(scratch, count, stride)):
+        term, table = self.model.term, self.table
+        stride, width = -(-table.n_columns // PAD) * PAD, term.table.shape[1]
+        out = -(-count // PAD) * PAD * stride
+        if not table.read(self.model.reading, start, count, scratch, stride):
             raise FloatingPointError("An entry is invalid.")
-        for r in range(0, count, PAD):
-            for part in range(len(term.table)):
-                tile = _score_tile(term, scratch, r * stride, stride, count - r - 1, part)
-                for k in range(PAD):
-                    store(scratch, out + (r + k) * width + part * PAD, tile[k])
+        size, pace = (0, 0) if table.by_column else (table.n_columns, _HEIGHT)
+        for r in range(0, count, _HEIGHT):
+            rows, first = (r * stride, stride, count - r - 1), 0
+            later = table.values, (start + count + r) * size, pace
+            while first < width:
+                to = out + r * width, width, first
+                if width - first > _LANES:
+                    first += _score_tile(term, scratch, rows, to, later, lanes(scratch, 2))
+                else:
+                    first += _score_tile(term, scratch, rows, to, later, lanes(scratch))
         return out, width, True
 
 
@@ -130,21 +131,56 @@ class _SparseScorer(NamedTuple):
     model: Model
     table: SparseBlocks
 
+    def strip(self, i: int, first: int, out: Any, at: int, width: int) -> int:
+        """Score row i for `width` classes from the `first`, with NaN for an invalid entry."""
+        (term, reading, _), table = self.model, self.table
+        last, score = np.uint64(max(len(table.columns), 1) - 1), load(term.table, first, width)
+        poison = 0.0
+        for k in range(table.starts[i], table.starts[i + 1]):
+            soon = np.int64(table.columns[min(k + np.uint64(_AHEAD), last)]) + 1
+            prefetch(term.table, soon * term.table.shape[1] + first)
+            prefetch(term.table, soon * term.table.shape[1] + first + width - 1)
+            x = np.float64(table.values[k])
+            poison += x * 0.0
+            score = term.add(score, as_read(reading, x), np.int64(table.columns[k]), first, width)
+        store(out, at + first, score + poison)
+        return width
+
     def score(self, scratch: Any, start: int, count: int, end: int) -> Any:
-        (term, reading, _), table, valid = self.model, self.table, True
-        width, last = len(term.table) * PAD, np.uint64(max(len(table.columns), 1) - 1)
-        for part in range(len(term.table)):
-            first = part * term.table.shape[1] * PAD + PAD
-            for r in range(count):
-                score = load(term.table, first - PAD, PAD)
-                for k in range(table.starts[start + r], table.starts[start + r + 1]):
-                    soon = table.columns[min(k + np.uint64(_AHEAD), last)]
-                    prefetch(term.table, first + np.int64(soon) * PAD)
-                    x = np.float64(table.values[k])
-                    valid &= is_valid(reading, x)
-                    score = term.add(score, as_read(reading, x), np.int64(table.columns[k]), first)
-                store(scratch, r * width + part * PAD, score)
-        return 0, width, valid
+        width = self.model.term.table.shape[1]
+        for r in range(count):
+            first = 0
+            while first < width:
+                if width - first > 2 * _LANES:
+                    first += self.strip(start + r, first, scratch, r * width, lanes(scratch, 3))
+                else:
+                    first += self.strip(start + r, first, scratch, r * width, lanes(scratch))
+        return 0, width, True
+
+
+@kernel
+def best_of_few(model: Any, X: Any, best: Any) -> bool:
+    """Write the best class of each of a few dense rows, or return False if they need `predict`."""
+    term, reading, n_classes = model
+    if X.shape[1] != term.n_columns or len(best) != len(X):
+        return False
+    for i in range(len(X)):
+        highest = -np.inf
+        for first in range(0, n_classes, _LANES):
+            score = load(term.table, first, _LANES)
+            for j in range(term.n_columns):
+                x = np.float64(X[i, j])
+                if not is_valid(reading, x):
+                    return False
+                score = term.add(score, as_read(reading, x), j, first, _LANES)
+            for k in range(min(_LANES, n_classes - first)):
+                if not score[k] <= highest:
+                    best[i], highest = first + k, score[k]
+                    if not highest < np.inf:
+                        return False
+        if highest == -np.inf:
+            return False
+    return True
 
 
 def _table(starts: Any, rows: np.ndarray) -> np.ndarray:
@@ -152,11 +188,8 @@ def _table(starts: Any, rows: np.ndarray) -> np.ndarray:
     n_classes, n_rows = rows.shape
     if np.shape(starts) != (n_classes,) or not rows.size:
         raise ValueError(f"Expected {n_classes} class constants and at least one column.")
-    table = aligned_empty((padded(n_classes) // PAD, n_rows + 1, PAD), np.float64)
-    table[-1] = 0
-    for part, first in zip(table, range(0, n_classes, PAD), strict=True):
-        mine = slice(first, min(first + PAD, n_classes))
-        part[0, : mine.stop - first], part[1:, : mine.stop - first] = starts[mine], rows[mine].T
+    table = aligned_empty((n_rows + 1, -(-n_classes // _LANES) * _LANES), np.float64)
+    table[:, n_classes:], table[0, :n_classes], table[1:, :n_classes] = 0, starts, rows.T
     return table
 
 
@@ -175,22 +208,24 @@ def gaussian_model(log_priors: Any, means: Any, variances: Any) -> Model:
 
 
 def categorical_model(log_priors: Any, log_chances: list[np.ndarray]) -> Model:
-    """Score columns of categories, each with a table of shape (classes, categories)."""
-    firsts = np.cumsum([0, *(part.shape[1] for part in log_chances)])
+    """Score columns of categories, each by a table (classes, categories) that ends with "other"."""
+    sizes = np.array([part.shape[1] for part in log_chances])
+    if not sizes.all():
+        raise ValueError("Each column needs at least one category.")
     rows = np.maximum(np.hstack(log_chances), IMPOSSIBLE)
-    term = _Lookup(_table(log_priors, rows), len(log_chances), firsts)
+    term = _Lookup(_table(log_priors, rows), len(sizes), sizes.cumsum() - sizes + 1, sizes - 1.0)
     return Model(term, Reading(least=0.0), len(rows))
 
 
 def predict(model: Model, X: Any, result: int, n_jobs: int | None = None) -> np.ndarray:
     """Return one of the results of `decide`. Sparse rows need a linear model."""
-    table, width = make_blocks(X), padded(model.n_classes)
+    table, width = make_blocks(X), model.term.table.shape[1]
     n_rows, n_columns = table.n_rows, table.n_columns
     if n_columns != model.term.n_columns:
         raise ValueError(f"X has {n_columns} columns, but the model has {model.term.n_columns}.")
     work = width * (table.values.size // max(n_rows, 1) + 8) // 2
     if isinstance(table, DenseBlocks):
-        block = rows_at_once(n_columns)
+        block = 8 * _HEIGHT if n_columns + width <= 80 else 4 * _HEIGHT
         # Scratch is filled for whole tiles of rows.
         room = (padded(n_columns) + width) * (1 if n_rows >= block else PAD)
         scorer: Any = _DenseScorer(model, table)
