@@ -180,7 +180,8 @@ WORKLOADS = [
     bootstrapped("Quantile 0.9", 1000, functools.partial(np.quantile, q=0.9), 100),
     bootstrapped("Correlation", 1000, pearson, 2, ours=lambda: "correlation"),
     bootstrapped("Numba statistic", 1000, mean_deviations, 2, ours=compiled_deviation),
-    bootstrapped("BCa of a mean", 100_000, np.mean, 100, "BCa"),
+    # SciPy's jackknife is quadratic, so the ratio only grows beyond this size.
+    bootstrapped("BCa of a mean", 50_000, np.mean, 100, "BCa"),
     ensemble(
         "Bagged KNN, 500 bags, 5,000 x 20",
         50,

@@ -21,6 +21,7 @@ from fastml.ensemble._committee import Committee
 from fastml.ensemble._paths import neighbors
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml_kernels.resample import linear, lockstep
 
 X, CODES = make_classification(200, 6, n_informative=4, n_classes=3, random_state=0)
 LABELS = np.array(["ant", "bee", "cat"])[CODES]
@@ -131,6 +132,37 @@ def test_linear_paths_equal_separate_members(member, params):
 )
 def test_logistic_bags_keep_the_members_parameters(options, params):
     assert_paths_agree(linear_model.LogisticRegression(tol=1e-8, **options), atol=1e-6, **params)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "options", "params"),
+    [
+        (2, {}, {}),
+        (2, {"solver": "liblinear", "C": 0.01}, {"bootstrap": False, "max_samples": 0.6}),
+        (3, {"class_weight": "balanced"}, {"sampling": "stratified"}),
+        (3, {"C": np.inf}, {"sampling": "subsample", "max_samples": 0.8}),
+    ],
+)
+def test_logistic_bags_of_a_long_table_share_their_passes(n_classes, options, params, monkeypatch):
+    rng = np.random.default_rng(0)
+    inputs, weights = rng.normal(size=(5003, 4)), rng.integers(0, 12, 5003) / 4
+    y = (inputs[:, :n_classes] + rng.gumbel(size=(5003, n_classes))).argmax(axis=1)
+    inputs = inputs * [1, 50, 0.1, 0] + [0, 300, 0, 7 * ("solver" not in options)]
+    monkeypatch.setattr(lockstep, "_COUNT_BYTES", 1)  # several batches
+    monkeypatch.delattr(linear, "_fit_bag")
+    member = linear_model.LogisticRegression(tol=1e-8, **options)
+    assert_paths_agree(member, inputs, inputs[:30], weights, 1e-6, y, n_estimators=30, **params)
+
+
+def test_a_rare_column_is_forgotten_by_the_bags_that_lack_it():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(4000, 3))
+    y = inputs[:, 0] > rng.logistic(size=4000)
+    inputs[:, 2], y[:3] = np.arange(4000) < 3, [True, True, False]
+    model = BaggingClassifier(linear_model.LogisticRegression(C=1e3), 60, random_state=0)
+    pairs = zip(model.fit(inputs, y).estimators_, model.estimators_samples_, strict=True)
+    unseen = [member.coef_[0, 2] for member, rows in pairs if rows.min() >= 3]
+    assert unseen and np.abs(unseen).max() < 1e-2
 
 
 def test_no_left_out_row_leaks_through_the_starting_point():

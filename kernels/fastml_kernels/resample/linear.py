@@ -1,4 +1,4 @@
-"""Bags of a linear classifier: each worker's copy of one solver fits one bag after another."""
+"""Bags of a logistic regression: in lockstep if they can, or else on a solver for each worker."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from fastml_kernels.descent.newton import CONVERGED, NewtonSolver, solve_from
 from fastml_kernels.descent.objective import pass_work
 from fastml_kernels.descent.solvers import minimize
 from fastml_kernels.resample.draws import Sampler, draw_counts
+from fastml_kernels.resample.lockstep import Labels, fit_in_lockstep
 from fastml_kernels.runtime import Team, frozen, paced, parallel, threads
 from fastml_kernels.runtime.replicas import replica, replicate
 
@@ -24,23 +25,13 @@ class BagFits(NamedTuple):
     status: np.ndarray
 
 
-class _Labels(NamedTuple):
-    codes: np.ndarray
-    weights: np.ndarray  # of the rows, besides their counts
-    balanced: bool  # whether each bag gives its classes equal weights
-
-
 @parallel
 def _fit_bag(
-    task: int, worker: int, solvers: Any, draws: Any, labels: _Labels, at: int, out: BagFits
+    task: int, worker: int, solvers: Any, draws: Any, labels: Labels, places: Any, out: BagFits
 ) -> None:
     sampler, bags, all_counts, all_totals = draws
-    solver, counts, totals, bag = (
-        replica(solvers, worker),
-        all_counts[worker],
-        all_totals[worker],
-        at + task,
-    )
+    solver, bag = replica(solvers, worker), places[task]
+    counts, totals = all_counts[worker], all_totals[worker]
     weights, codes = solver.objective.weights, labels.codes
     draw_counts(sampler, bags[bag], counts)
     for i in range(_U(len(weights))):
@@ -63,8 +54,8 @@ def _fit_bag(
     out.n_iter[bag] = solver.control[0].n_iter
 
 
-def _starting_point(solver: NewtonSolver, n_draws: int) -> np.ndarray:
-    """Return the solution on all rows, or zero where a bag might stop short of its own minimum.
+def _starting_point(solver: NewtonSolver, n_draws: int) -> np.ndarray | None:
+    """Return the solution on all rows, or None where a bag might stop short of its own minimum.
 
     Such a bag would keep what the start knows of the rows that it has left out.
     """
@@ -72,7 +63,7 @@ def _starting_point(solver: NewtonSolver, n_draws: int) -> np.ndarray:
     state, penalty = solver.control[0], solver.penalty
     classes_overlap = state["value"] > 1e-3 * solver.objective.weights.sum()
     has_minimum = penalty.l2.any() or (classes_overlap and n_draws > 50 * point.size)
-    return point.ravel() * (status == CONVERGED and state["tol"] <= 1e-3 and has_minimum)
+    return point.ravel() if status == CONVERGED and state["tol"] <= 1e-3 and has_minimum else None
 
 
 def fit_bags(
@@ -83,9 +74,9 @@ def fit_bags(
     weights: np.ndarray | None = None,
     balanced: bool = False,
     n_jobs: int | None = None,
-    advance: Callable[[int], object] | None = None,
+    advance: Callable[[int], object] = int,
 ) -> BagFits:
-    """Solve a classifier's problem on each bag, with `weights` times the bag's counts."""
+    """Solve a logistic regression on each bag, with `weights` times the bag's counts."""
     objective, bags = solver.objective, frozen(bags, np.int64)
     codes, n_rows = objective.targets, len(objective.targets)
     weights = frozen(np.ones(n_rows) if weights is None else weights, np.float64)
@@ -93,15 +84,22 @@ def fit_bags(
         raise ValueError(f"The sampler and the weights must be for the solver's {n_rows} rows.")
     if not 0 <= codes.min() <= codes.max() < n_classes:
         raise ValueError(f"The solver's targets must be class numbers below {n_classes}.")
-    labels = _Labels(frozen(codes, np.uint32), weights, bool(balanced))
-    points = np.tile(_starting_point(solver, sampler.n_draws), (len(bags), 1))
-    out = BagFits(points, *np.zeros((2, len(bags)), np.int64))
+    labels = Labels(frozen(codes, np.uint32), weights, bool(balanced))
+    start = _starting_point(solver, sampler.n_draws)
+    points = np.zeros((len(bags), len(solver.penalty.l2)))
+    out = BagFits(points, np.ones(len(bags), np.int64), np.full(len(bags), CONVERGED))
+    waiting = np.arange(len(bags))
+    if start is not None:
+        points[:] = start
+        waiting = np.flatnonzero(~fit_in_lockstep(solver, sampler, bags, labels, points, n_jobs))
+        advance(len(bags) - len(waiting))
+    if not len(waiting):
+        return out
     work = 4 * pass_work(objective.rows, len(objective.memo))
-    with threads(n_jobs, len(bags) * work) as team:
+    with threads(n_jobs, len(waiting) * work) as team:
         solvers, counts = replicate(solver, team.size), np.empty((team.size, n_rows + 16), np.int32)
         draws = sampler, bags, counts, np.empty((team.size, n_classes))
-        for start, stop in paced(len(bags), team.size * max(1, int(5e7 // work))):
-            _fit_bag(team, stop - start, solvers, draws, labels, start, out)
-            if advance is not None:
-                advance(stop - start)
+        for first, stop in paced(len(waiting), team.size * max(1, int(5e7 // work))):
+            _fit_bag(team, stop - first, solvers, draws, labels, waiting[first:stop], out)
+            advance(stop - first)
     return out
