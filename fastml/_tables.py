@@ -37,7 +37,7 @@ def stored_input(estimator: Any, X: Any, fitted: str | None = None, sparse: bool
     if table is X and "feature_names_in_" not in state:
         if not fitted:
             estimator.n_features_in_ = table.shape[1]
-        if table.shape[1] == estimator.n_features_in_:
+        if table.shape[1] == state.get("n_features_in_"):
             return table
     named = X if hasattr(X, "columns") else table
     validate_data(estimator, named, y=np.empty(0), reset=not fitted, skip_check_array=True)
@@ -47,8 +47,8 @@ def stored_input(estimator: Any, X: Any, fitted: str | None = None, sparse: bool
 def inverse_input(estimator: Any, X: Any, fitted: str, width: str, sparse: bool = False) -> Any:
     """Return `as_stored(X)` for `inverse_transform`; `width` names the attribute to check it by."""
     check_is_fitted(estimator, fitted)
-    X, expected = as_stored(X, sparse=sparse, estimator=estimator), getattr(estimator, width)
-    if X.shape[1] != expected:
+    X, expected = as_stored(X, sparse=sparse, estimator=estimator), getattr(estimator, width, 0)
+    if expected and X.shape[1] != expected:  # a scaler that was set by hand has no width
         raise ValueError(
             f"X has {X.shape[1]} features, but {type(estimator).__name__}.inverse_transform is "
             f"expecting {expected} features as input."
@@ -58,7 +58,10 @@ def inverse_input(estimator: Any, X: Any, fitted: str, width: str, sparse: bool 
 
 def check_values(X: Any, allow_nan: bool = False, n_jobs: int | None = None) -> None:
     """Raise ValueError if a table holds infinity or, unless allowed, NaN."""
-    for _, block in row_blocks(X, n_jobs):
+    if X.dtype.kind != "f":
+        return
+    by_column = isinstance(X, np.ndarray) and X.flags.f_contiguous
+    for _, block in row_blocks(X.T if by_column else X, n_jobs):
         require_finite(block, allow_nan=allow_nan, n_jobs=n_jobs)
 
 
@@ -67,7 +70,7 @@ def checked_moments(
 ) -> Moments:
     """Summarise the columns, and refuse what `check_values` does."""
     found = table_moments(X, weights, n_jobs)
-    infinite = np.isneginf(found.minimum).any() or np.isposinf(found.maximum).any()
+    infinite = found.minimum.min() == -np.inf or found.maximum.max() == np.inf
     if infinite or (found.missing.any() and not allow_nan):
         check_values(X, allow_nan, n_jobs)
     return found

@@ -48,8 +48,7 @@ class _Selector(SelectorMixin, BaseEstimator):
         if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
             return super().transform(X)
         X = stored_input(self, X, "support_")
-        if X.dtype.kind == "f":
-            check_values(X, get_tags(self).input_tags.allow_nan, self.n_jobs)
+        check_values(X, get_tags(self).input_tags.allow_nan, self.n_jobs)
         # On rows stored one after another, `compress` is quicker than indexing.
         return X.compress(self.support_, axis=1) if X.flags.c_contiguous else X[:, self.support_]
 

@@ -169,6 +169,9 @@ def precision_recall_fscore_support(
     zero_division : "warn", 0, 1 or NaN
         The value of 0 / 0. "warn" is zero with a warning, and averages leave NaN out.
     """
+    if average != "binary" and pos_label not in (None, 1):
+        message = f"pos_label is ignored with average={average!r}; pass labels=[{pos_label!r}]."
+        warnings.warn(message, stacklevel=3)
     truth, guess = read_pair(y_true, y_pred)
     weights = row_weights(sample_weight, len(truth.codes if isinstance(truth, Coded) else truth))
     if is_table(truth):

@@ -1,5 +1,6 @@
 """Power transforms towards a normal distribution."""
 
+import warnings
 from numbers import Integral
 from typing import Any, Self
 
@@ -72,12 +73,19 @@ class PowerTransformer(ColumnMapper):
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the original values, or NaN where the transform reaches no such result."""
-        return self._apply(self._input(X, inverse=True), inverse=True)
+        X = self._input(X, inverse=True)
+        n_missing, out = np.count_nonzero(np.isnan(X)), self._apply(X, inverse=True)
+        n_lost = np.count_nonzero(np.isnan(out)) - n_missing
+        if n_lost:
+            message = f"{n_lost} values lie outside the range of the transform, and became NaN."
+            warnings.warn(message, stacklevel=2)
+        return out
 
     def _apply(self, X: np.ndarray, inverse: bool) -> Any:
         def run(in_place: bool) -> Any:
+            lambdas = np.asarray(self.lambdas_, np.float64)
             return apply_power(
-                X, self.lambdas_, self._map, inverse=inverse, in_place=in_place, n_jobs=self.n_jobs
+                X, lambdas, self._map, inverse=inverse, in_place=in_place, n_jobs=self.n_jobs
             )
 
         return self._mapped(X, run)

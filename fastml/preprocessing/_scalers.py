@@ -27,6 +27,11 @@ def _divisor(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.where(_is_constant(low, high), 1.0, high - low)
 
 
+def _slope_and_intercept(origin: Any, divisor: Any, span: Any, low: Any) -> tuple[Any, Any]:
+    slope = span / divisor
+    return slope, low - origin * slope
+
+
 def _known(seen: Moments, values: np.ndarray) -> np.ndarray:
     return np.where(seen.weight > 0, values, np.nan)
 
@@ -235,11 +240,11 @@ class MinMaxScaler(_Scaler):
         """Return X mapped to `feature_range`."""
         X = self._input(X, inverse=False)
         limits = map(float, self.feature_range if self.clip else ())
-        return self._affine(X, self._map, *limits)
+        return self._affine(X, self._current_map(), *limits)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return X in the original units."""
-        return self._affine(self._input(X, inverse=True), self._map[::-1])
+        return self._affine(self._input(X, inverse=True), self._current_map()[::-1])
 
     def _update(self, X: Any, sample_weight: Any, resume: bool) -> Self:
         if len(self.feature_range) != 2 or not self.feature_range[0] < self.feature_range[1]:
@@ -251,8 +256,15 @@ class MinMaxScaler(_Scaler):
     def _set_map(self) -> None:
         (low, high), divisor = self.feature_range, _divisor(self.data_min_, self.data_max_)
         self._map = [self.data_min_, divisor, float(high - low), float(low)]
-        self.scale_ = (high - low) / divisor
-        self.min_ = low - self.data_min_ * self.scale_
+        self.scale_, self.min_ = _slope_and_intercept(*self._map)
+
+    def _current_map(self) -> list[Any]:
+        """Return the fitted map, unless the user has since set `scale_` or `min_`."""
+        if hasattr(self, "_map"):
+            pairs = zip(_slope_and_intercept(*self._map), (self.scale_, self.min_), strict=True)
+            if all(ours.tobytes() == np.asarray(given).tobytes() for ours, given in pairs):
+                return self._map
+        return [0.0, 1.0, self.scale_, self.min_]
 
 
 class MeanNormalizer(_Scaler):

@@ -206,3 +206,8 @@ def test_margin():
         metrics.classification_margin(["b", "a"], proba, labels=list("bca")), [0.5, -0.1]
     )
     assert_allclose(metrics.classification_margin([3, 8, 8], [-2, -1, 4]), [2, -1, 4])
+
+
+def test_an_unused_pos_label_is_reported():
+    with pytest.warns(UserWarning, match="pos_label is ignored"):
+        metrics.f1_score([1, 2], [1, 2], pos_label=2, average="macro")

@@ -86,3 +86,9 @@ def test_box_cox_names_the_column_that_is_not_positive():
         PowerTransformer("box-cox").fit(X)
     with pytest.raises(ValueError, match="'price' holds -1"):
         PowerTransformer("box-cox").fit(X + 1).transform(X - 2)
+
+
+def test_a_value_that_no_input_gives_is_reported():
+    power = PowerTransformer().fit([[1], [1], [1e10]])
+    with pytest.warns(UserWarning, match="1 values lie outside"):
+        assert np.isnan(power.inverse_transform([[10], [np.nan], [0]])).sum() == 2

@@ -162,3 +162,14 @@ def test_frames_keep_their_names(kind):
 def test_reversed_range_is_refused():
     with pytest.raises(ValueError, match="low < high"):
         MinMaxScaler((1, 0)).fit(sample())
+
+
+@pytest.mark.parametrize(("kind", "shift"), [(MinMaxScaler, "min_"), (StandardScaler, "mean_")])
+def test_attributes_set_by_hand_are_obeyed(kind, shift):
+    X = sample()
+    fitted, single, other = kind().fit(X), kind(), kind().fit(3 * X[:, :1] + 1)
+    Z = fitted.transform(X)
+    for scaler in single, other:
+        vars(scaler).update({"scale_": fitted.scale_[2], shift: getattr(fitted, shift)[2]})
+        assert_allclose(scaler.inverse_transform(Z[:, 2:3]), X[:, 2:3])
+        assert_allclose(scaler.transform(X[:, 2:3]), Z[:, 2:3], atol=1e-9)

@@ -9,12 +9,14 @@ import scipy.sparse
 
 from fastml_kernels.runtime import aligned_empty, frozen, parallel, threads
 from fastml_kernels.runtime.vector import load, prefetch, stack_array, store, store_first, transpose
+from fastml_kernels.stats.column_runs import moments_by_column
 from fastml_kernels.stats.gram import Gram, gram_summary
 from fastml_kernels.stats.moments import Moments, column_moments
 from fastml_kernels.stats.tables import row_weights
 
 _VIEWED_ROWS = 1 << 18  # a pass keeps a few numbers for each row
 _COPIED_VALUES = 1 << 21
+_SMALL = 1 << 16  # values that are quicker to transpose than to plan a pass over
 _SIDE, _SQUARE = 8, 64
 _TASK_ROWS = 512
 
@@ -83,6 +85,10 @@ def _weighted(blocks: Iterator[tuple[slice, Any]], weights: Any, n_rows: int) ->
 
 def table_moments(X: Any, weights: Any = None, n_jobs: int | None = None) -> Moments:
     """Return `column_moments` without ever converting or copying the whole of X."""
+    if weights is None and isinstance(X, np.ndarray) and X.size:
+        by_column = X.flags.f_contiguous and X.flags.aligned and X.dtype == float_dtype(X)
+        if by_column or X.size <= _SMALL:
+            return moments_by_column(X.astype(float_dtype(X), "F", copy=False), n_jobs)
     blocks = _weighted(row_blocks(X, n_jobs), weights, X.shape[0])
     with np.errstate(invalid="ignore", over="ignore"):
         parts = (column_moments(block, part, n_jobs) for _, block, part in blocks)
