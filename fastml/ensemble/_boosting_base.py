@@ -1,13 +1,15 @@
 """What the two gradient boosting estimators share."""
 
+import operator
 from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._packed import PackingEstimator
 from fastml._progress import progress
 from fastml._sklearn import Interval, RealNotInt, StrOptions, check_monotonic_cst, fit_context
 from fastml._validation import draw_seed, row_weights
@@ -16,7 +18,7 @@ from fastml.tree._table import CATEGORICAL_CONSTRAINT, fit_table, level_counts, 
 from fastml_kernels.tree.boosting import BoostedTrees, Booster, Predictor, Sample, Settings, boost
 from fastml_kernels.tree.boosting.links import IDENTITY
 from fastml_kernels.tree.boosting.objectives import Objective
-from fastml_kernels.tree.boosting.predict import linked
+from fastml_kernels.tree.boosting.predict import FEW_ROWS, linked
 from fastml_kernels.tree.nodes import FEATURE_SHIFT, LOW_HALF
 from fastml_kernels.tree.predict import LeafValues, sum_leaves
 
@@ -34,7 +36,11 @@ def _listed(sample: Sample) -> np.ndarray:
     return np.arange(len(sample.y)) if sample.weights is None else np.flatnonzero(sample.weights)
 
 
-class BaseBoosting(BaseEstimator):
+def _predictor(estimator: "BaseBoosting") -> Predictor:
+    return Predictor(estimator.model_)
+
+
+class BaseBoosting(PackingEstimator):
     """Checks input, runs `boost` and holds its model. A subclass reads y and names the loss."""
 
     _parameter_constraints: dict[str, list[Any]] = {
@@ -61,6 +67,7 @@ class BaseBoosting(BaseEstimator):
         "random_state": ["random_state"],
         "n_jobs": [Integral, None],
     }
+    _packed_from = operator.attrgetter("model_")
     model_: BoostedTrees
     # Rows that a scorer is about to ask for during the fit, and their scores.
     _known: tuple[Any, np.ndarray] | None = None
@@ -138,6 +145,7 @@ class BaseBoosting(BaseEstimator):
                 n_jobs=self.n_jobs,
             )
         self.train_score_, self.validation_score_ = map(np.array, histories)
+        self._forget_packed()
 
     def _samples(self, train: Sample, X_val: Any, y_val: Any, weights_val: Any) -> list[Sample]:
         """Decide whether to stop early, and return the rows to train on and any to hold out."""
@@ -204,11 +212,19 @@ class BaseBoosting(BaseEstimator):
         """Return the link of the scores, shape (n_samples, `width` or trees in a round)."""
         if self._known is not None and X is self._known[0]:
             return linked(self._known[1], link, width or self.n_trees_per_iteration_)
-        matrix, state = predict_table(self, X, "model_"), vars(self)
-        predictor = state.get("_predictor")
-        if predictor is None or predictor.model is not self.model_:
-            predictor = Predictor(self.model_)
-        return predictor.scores(matrix, self.n_jobs, link, width)
+        state = self.__dict__
+        if (
+            type(X) is np.ndarray
+            and X.ndim == 2
+            and 0 < len(X) <= FEW_ROWS
+            and X.dtype.kind in "fiub"
+            and state.get("is_categorical_", True) is None
+            and "feature_names_in_" not in state
+            and (scores := self._packed(_predictor).few_scores(X, link, width)) is not None
+        ):
+            return scores
+        matrix = predict_table(self, X, "model_")
+        return self._packed(_predictor).scores(matrix, self.n_jobs, link, width)
 
     def _stages(self, X: Any, link: int = IDENTITY, width: int = 0) -> Iterator[np.ndarray]:
         matrix, model = predict_table(self, X, "model_"), self.model_

@@ -20,7 +20,8 @@ from fastml_kernels.tree.boosting.edges import find_edges
 from fastml_kernels.tree.boosting.ranks import MAX_EDGES, TABLE, code_of, search_tables
 from fastml_kernels.tree.cells import Cells, as_cells
 
-GROUP = 8
+QUAD = 4
+GROUP = 2 * QUAD
 PANEL = 4
 PANEL_WIDTH = PANEL * GROUP
 RUN = 32  # rows that are partitioned together
@@ -28,6 +29,7 @@ _MOST_WIDE_BINS = 1 << 16
 _BLOCK = 256  # rows in one task
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 1 << 21  # sorted at a time
+_CACHED_WORDS = 6 << 10  # of a histogram, which stay in the first-level cache
 _U = np.uint64
 
 
@@ -41,6 +43,9 @@ class BinnedTable(NamedTuple):
     is_category: np.ndarray  # int8 (n_columns,)
     cell_starts: np.ndarray  # (n_units + 1,): where each unit starts in a histogram
     cell_places: np.ndarray  # uint16: where a column's bin 0 lies in its panel's histogram
+    scatters: (
+        np.ndarray
+    )  # int8 (n_panels,): whether its rows spread over more cells than are cached
     n_cells: int
     n_groups: int
     panel_width: int
@@ -156,7 +161,10 @@ def _lay_out(n_bins: np.ndarray, is_category: np.ndarray, n_rows: int, n_train: 
     group_bins = np.append(n_bins, 1)[features[: n_groups * GROUP : GROUP]]
     unit_cells = np.append(GROUP * group_bins, -(-n_bins[wide] // GROUP) * GROUP)
     starts, groups = 2 * np.cumsum(np.append(0, unit_cells)), np.arange(n_groups)
-    places = (starts[groups] - starts[groups // PANEL * PANEL])[:, None] + 2 * np.arange(GROUP)
+    quads, lanes = np.divmod(np.arange(GROUP), QUAD)
+    places = 2 * (QUAD * group_bins[:, None] * quads + lanes)
+    places += (starts[groups] - starts[groups // PANEL * PANEL])[:, None]
+    panel_words = np.diff(starts[np.append(groups[::PANEL], n_groups)])
     width, stride = GROUP * min(n_groups, PANEL), -(-n_rows // RUN) * RUN
     return BinnedTable(
         _zeros(-(-n_groups // PANEL) * stride * width + PANEL_WIDTH, np.uint8),
@@ -166,6 +174,7 @@ def _lay_out(n_bins: np.ndarray, is_category: np.ndarray, n_rows: int, n_train: 
         np.append(is_category, False)[features].view(np.int8),
         starts,
         np.append(places, np.zeros(PANEL_WIDTH)).astype(np.uint16),
+        (panel_words > _CACHED_WORDS).view(np.int8),
         int(starts[-1]),
         n_groups,
         width,
@@ -209,4 +218,7 @@ def bin_table(
                 team, n_tasks, cells, some, first_row + start, tables, *meanings[1:], table
             )
         first_row += len(rows)
+    # A panel whose neighbouring rows mostly agree, as in sparse data, keeps few cells busy.
+    top = table.panels[:-PANEL_WIDTH].reshape(len(table.scatters), table.stride, -1)[:, :_BLOCK]
+    table.scatters[:] &= (top[:, 1:] != top[:, :-1]).mean(axis=(1, 2)) > 0.6
     return table, meanings

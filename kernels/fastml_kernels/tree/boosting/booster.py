@@ -29,6 +29,7 @@ from fastml_kernels.tree.cells import as_cells
 
 MAX_ROWS = 2_000_000_000
 _LEAST_HESSIAN = 1e-3  # of a leaf
+_UNPACKED_NODES = 8192  # grown nodes take seven times the room of packed ones
 _TINY = 1e-30  # far below the totals that `Rows.units` aim for
 
 
@@ -119,8 +120,8 @@ class Booster:
         self._rows = Rows(
             _joined([sample.y for sample in samples]),
             _joined(weights),
-            aligned_empty((n_scores, table.stride), np.float64),
-            aligned_empty((n_scores, table.n_train), np.uint64),
+            aligned_empty((n_scores, table.stride + LANES), np.float64),
+            aligned_empty((n_scores, table.stride + LANES), np.uint64),
             np.ones(2),
         )
         self._shares = aligned_empty((self._team.size, 3, n_scores, LANES), np.float64)
@@ -167,7 +168,7 @@ class Booster:
         def slope(score: float) -> float:
             rows.raw[:] = score
             self._differentiate(0, n)
-            return float(rows.pairs.view(np.float32)[0, ::2].sum(dtype=np.float64))
+            return float(rows.pairs.view(np.float32)[0, : 2 * n : 2].sum(dtype=np.float64))
 
         near, far = 0.0, -float(np.sign(slope(0.0)))
         while slope(far) * far < 0 and abs(far) < 1 / _TINY:
@@ -216,6 +217,8 @@ class Booster:
         as_words = nodes.view(np.int64).reshape(*nodes.shape, -1)  # records copy field by field
         self._grown.append((as_words[used], self._picks[used].astype(np.uint16), sizes.copy()))
         self.n_rounds += 1
+        if len(self._grown) * sizes.sum() > _UNPACKED_NODES + len(self._model.values) // 4:
+            self.model()
         self._refresh()
 
     def losses(self) -> list[float]:

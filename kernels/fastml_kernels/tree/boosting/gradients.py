@@ -14,13 +14,12 @@ from fastml_kernels.runtime.vector import (
     maximum,
     reinterpret,
     store,
-    store_first,
     total,
     where,
 )
 
 BLOCK = 2048  # rows in one task
-LANES = 8
+LANES = 16  # several registers, whose long chains of operations overlap
 
 
 class Rows(NamedTuple):
@@ -28,8 +27,8 @@ class Rows(NamedTuple):
 
     y: np.ndarray  # (n_rows,)
     weights: np.ndarray  # (n_rows,), or empty if all are 1
-    raw: np.ndarray  # (K, n_rows and some to spare): the scores so far
-    pairs: np.ndarray  # uint64 (K, n_train): a float32 gradient below a float32 hessian
+    raw: np.ndarray  # (K, n_rows and a vector or more to spare): the scores so far
+    pairs: np.ndarray  # uint64, shaped like `raw`: a float32 gradient below a float32 hessian
     units: np.ndarray  # (2,): powers of two that bring gradients and hessians into float32's range
 
 
@@ -65,13 +64,15 @@ def differentiate(
     first, g_unit, h_unit = start + task * BLOCK, rows.units[0], rows.units[1]
     g_sum = h_sum = loss_sum = iota(np.float64, LANES) * 0.0
     for at in range(first, min(first + BLOCK, stop), LANES):
-        y, z = load_first(rows.y, at, stop - at, LANES), load_first(rows.raw, at, stop - at, LANES)
+        y, z = load_first(rows.y, at, stop - at, LANES), load(rows.raw, at, LANES)
         weight = _row_weights(rows, at, stop)
+        if stop - at < LANES:  # a user's loss may raise on the zeros that fill the vector
+            y, z = where(weight > 0.0, y, y[0]), where(weight > 0.0, z, z[0])
         value, g, h = loss.terms(y, z)
         if with_loss:
             loss_sum += where(weight > 0.0, value * weight, 0.0)
         words, g, h = _pair(g, h, weight, g_unit, h_unit)
-        store_first(rows.pairs, at, rows.pairs.shape[1] - at, words)
+        store(rows.pairs, at, words)
         g_sum, h_sum = g_sum + g, h_sum + h
     sums[task, 0, 0], sums[task, 0, 1] = total(g_sum), total(h_sum)
     sums[task, 0, 2] = total(loss_sum)
@@ -87,25 +88,21 @@ def differentiate_classes(
     """
     shares, g_sums, h_sums = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2]
     first, g_unit, h_unit = start + task * BLOCK, rows.units[0], rows.units[1]
-    n_classes, n_train = rows.pairs.shape
+    n_classes, stride = rows.pairs.shape
     loss_sum = iota(np.float64, LANES) * 0.0
     for k in range(n_classes):
         store(g_sums, k * LANES, loss_sum)
         store(h_sums, k * LANES, loss_sum)
     for at in range(first, min(first + BLOCK, stop), LANES):
         for k in range(n_classes):
-            store(
-                shares,
-                k * LANES,
-                load_first(rows.raw, k * rows.raw.shape[1] + at, stop - at, LANES),
-            )
+            store(shares, k * LANES, load(rows.raw, k * stride + at, LANES))
         labels, weight = load_first(rows.y, at, stop - at, LANES), _row_weights(rows, at, stop)
         loss_sum += softmax(shares, n_classes, 0, labels, LANES) * weight
         for k in range(n_classes):
             p = load(shares, k * LANES, LANES)
             g = where(labels == k, p - 1.0, p)
             words, g, h = _pair(g, p * (1.0 - p), weight, g_unit, h_unit)
-            store_first(rows.pairs, k * n_train + at, n_train - at, words)
+            store(rows.pairs, k * stride + at, words)
             store(g_sums, k * LANES, load(g_sums, k * LANES, LANES) + g)
             store(h_sums, k * LANES, load(h_sums, k * LANES, LANES) + h)
     for k in range(n_classes):

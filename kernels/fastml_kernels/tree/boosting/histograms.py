@@ -1,9 +1,12 @@
 """Sum the gradients of a node's rows by bin.
 
-A group's histogram is laid out as (bin, column, 2), and a wide column's as (bin, 2), so a row adds
-to a cell with one 16-byte store. Those stores bound the speed of the whole fit. The cells of a
-batch of rows are worked out first, in vectors, and the next batches are fetched meanwhile.
+A group's histogram is two quads of columns, each laid out as (bin, column, 2), and a wide column's
+is (bin, 2), so a row adds to a cell with one 16-byte store. Those stores bound the speed of the
+whole fit, and they are quickest in the first-level cache. Where a panel's busy cells fit there,
+each row is added to all columns at once; otherwise a batch of rows passes one quad at a time.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -18,16 +21,22 @@ from fastml_kernels.runtime.vector import (
     reinterpret,
     stack_array,
     store,
+    transpose,
     where,
 )
 from fastml_kernels.runtime.vector.flat import load_one, prefetch_far
-from fastml_kernels.tree.boosting.binning import GROUP, PANEL, PANEL_WIDTH
-from fastml_kernels.tree.boosting.state import LINE, Growth
+from fastml_kernels.tree.boosting.binning import GROUP, PANEL, PANEL_WIDTH, QUAD
+from fastml_kernels.tree.boosting.integers import as_integer
+from fastml_kernels.tree.boosting.state import BATCH, LINE, Growth
 
-_BATCH = 32
-_TERMS = 2 * _BATCH
-_STAGE = _BATCH * PANEL_WIDTH
-_CLAIM = 32 * _BATCH
+_TERMS = 2 * BATCH
+_FEW = 32  # rows whose cells are worked out at a time
+_FEW_CELLS = _FEW * PANEL_WIDTH
+_SIDE = PANEL_WIDTH // QUAD
+_SQUARE = _SIDE * _SIDE
+_QUAD_STEP = QUAD * (BATCH + 16)  # bytes; not a power of two, which would crowd the cache's sets
+_QUAD_BYTES = _SIDE * _QUAD_STEP
+_LEAST_BY_QUAD = 128  # rows
 
 
 @helper
@@ -41,57 +50,120 @@ def combine(cells: np.ndarray, target: int, source: int, count: int, sign: int) 
 
 
 @helper
-def _add_row(cells: np.ndarray, origin: int, staged: np.ndarray, at: int, term: np.ndarray) -> None:
-    for column in range(GROUP):
-        cell = origin + load_one(staged, at + column)
-        store(cells, cell, load(cells, cell, 2) + term)
+def _add(cells: np.ndarray, cell: int, term: Any) -> None:
+    store(cells, cell, load(cells, cell, 2) + term)
 
 
 @helper
-def _add_rows(tree: Growth, start: int, stop: int, first: int, last: int, origin: int) -> None:
-    """Add the listed rows from `start` to `stop` to the histogram at `origin`."""
-    words, terms = stack_array(_BATCH, np.uint64), stack_array(_TERMS, np.int64)
-    staged, table, units = stack_array(_STAGE, np.uint16), tree.table, tree.units
-    rows, pairs, panels, cells = tree.work.rows, tree.pairs, table.panels, tree.work.histograms
-    group = minimum(first, table.n_groups - 1)
-    count, width = GROUP * (minimum(last, table.n_groups) - first), table.panel_width
-    source = group // PANEL * table.stride * width + group % PANEL * GROUP
-    base = origin + load_one(table.cell_starts, group - group % PANEL)
-    places, final = load(table.cell_places, GROUP * group, PANEL_WIDTH), tree.work.counters[0] - 1
-    # Rounding up keeps a small hessian from vanishing.
-    is_w = (iota(np.int64, 8) & 1) == 1
+def _take_eight(
+    pairs: np.ndarray, rows: np.ndarray, start: int, words: np.ndarray, at: int
+) -> None:
+    for i in range(8):
+        words[np.uint64(at + i)] = load_one(pairs, load_one(rows, start + i))
+
+
+@helper
+def _take_terms(tree: Growth, start: int, size: int, terms: np.ndarray) -> None:
+    """Write the (g, w) of `size` listed rows, and zeros up to a multiple of eight."""
+    keep_small()
+    rows, pairs, units = tree.work.rows, tree.pairs, tree.units
+    words, is_w = stack_array(BATCH, np.uint64), (iota(np.int64, 8) & 1) == 1
     scales = where(is_w, -units.h_scale, -units.g_scale)
     one = where(is_w, 1 << units.hessian_bits, 0)
-    while start < stop:
-        size, i = minimum(_BATCH, stop - start), 0
-        while i < size:
-            row = load_one(rows, start + i)
-            bins = convert(load(panels, source + row * width, PANEL_WIDTH), np.uint16)
-            store(staged, i * PANEL_WIDTH, (bins << 4) + places)
-            words[np.uint64(i)], i = load_one(pairs, row), i + 1
-        for at in range(0, _BATCH, 4):
-            scaled = convert(reinterpret(load(words, at, 4), np.float32), np.float64) * scales
-            store(terms, 2 * at, one - convert(floor(scaled), np.int64))
+    for i in range(0, size, 8):
+        _take_eight(pairs, rows, start + i, words, i)
+    for i in range(0, size, 4):
+        floats = reinterpret(load(words, i, 4), np.float32)
+        # Rounding up keeps a small hessian from vanishing.
+        store(terms, 2 * i, one - as_integer(floor(convert(floats, np.float64) * scales)))
+    for i in range(size, size + 7 & -8):
+        store(terms, 2 * i, iota(np.int64, 2) & 0)
+
+
+@helper
+def _add_group(cells: np.ndarray, origin: int, staged: np.ndarray, at: int, term: Any) -> None:
+    for column in range(GROUP):
+        _add(cells, origin + load_one(staged, at + column), term)
+
+
+@helper
+def _add_by_row(tree: Growth, batch: Any, terms: np.ndarray, base: int) -> None:
+    keep_small()
+    (start, size, ahead, first, count, source), staged = batch, stack_array(_FEW_CELLS, np.uint16)
+    rows, pairs, panels, cells = tree.work.rows, tree.pairs, tree.table.panels, tree.work.histograms
+    width, places = tree.table.panel_width, load(tree.table.cell_places, first, PANEL_WIDTH)
+    for done in range(0, size, _FEW):
+        few, i = minimum(_FEW, size - done), 0
+        while i < few:
+            bins = load(panels, source + load_one(rows, start + done + i) * width, PANEL_WIDTH)
+            store(staged, i * PANEL_WIDTH, (convert(bins, np.uint16) << 3) + places)
+            i += 1
         i = 0
-        while i < size:
-            row = load_one(rows, minimum(start + i + 2 * _BATCH, final))
+        while i < few:
+            row = load_one(rows, ahead + done + i)
             prefetch_far(panels, source + row * width)
             prefetch_far(pairs, row)
-            term, at = load(terms, 2 * i, 2), i * PANEL_WIDTH
+            term, at = load(terms, 2 * (done + i), 2), i * PANEL_WIDTH
             while at < i * PANEL_WIDTH + count:
-                _add_row(cells, base, staged, at, term)
+                _add_group(cells, base, staged, at, term)
                 at += GROUP
             i += 1
-        unit = first if first > table.n_groups else table.n_groups
-        while unit < last:
-            codes, column = table.wide_codes, (unit - table.n_groups) * table.stride
-            own, i = origin + load_one(table.cell_starts, unit), 0
-            while i < size:
-                cell = own + 2 * load_one(codes, column + load_one(rows, start + i))
-                store(cells, cell, load(cells, cell, 2) + load(terms, 2 * i, 2))
-                i += 1
-            unit += 1
-        start += _BATCH
+
+
+@helper
+def _stage_square(tree: Growth, start: int, source: int, staged: np.ndarray, at: int) -> None:
+    """Copy the bins of eight listed rows, so that each quad's lie together."""
+    square, rows, panels = stack_array(_SQUARE, np.int32), tree.work.rows, tree.table.panels
+    for i in range(_SIDE):
+        bins = load(
+            panels, source + load_one(rows, start + i) * tree.table.panel_width, PANEL_WIDTH
+        )
+        store(square, i * _SIDE, reinterpret(bins, np.int32))
+    transpose(square, _SIDE)
+    for quad in range(_SIDE):
+        bins = reinterpret(load(square, quad * _SIDE, _SIDE), np.uint8)
+        store(staged, quad * _QUAD_STEP + at, bins)
+
+
+@helper
+def _add_eight(
+    cells: np.ndarray, own: int, staged: np.ndarray, at: int, terms: Any, i: int
+) -> None:
+    for k in range(_SIDE):
+        term = load(terms, 2 * (i + k), 2)
+        for column in range(QUAD):
+            code = np.int64(load_one(staged, at + k * QUAD + column))
+            _add(cells, own + code * LINE + 2 * column, term)
+
+
+@helper
+def _add_by_quad(tree: Growth, batch: Any, terms: np.ndarray, base: int) -> None:
+    keep_small()
+    (start, size, ahead, first, count, source), staged = batch, stack_array(_QUAD_BYTES, np.uint8)
+    rows, pairs, panels, cells = tree.work.rows, tree.pairs, tree.table.panels, tree.work.histograms
+    width = tree.table.panel_width
+    for i in range(0, size, _SIDE):
+        _stage_square(tree, start + i, source, staged, i * QUAD)
+    for quad in range(count // QUAD):
+        own, i = base + load_one(tree.table.cell_places, first + quad * QUAD), 0
+        while i < size:
+            # Each pass asks for its share of the next batch.
+            row = load_one(rows, ahead)
+            prefetch_far(panels, source + row * width)
+            prefetch_far(pairs, row)
+            _add_eight(cells, own, staged, quad * _QUAD_STEP + i * QUAD, terms, i)
+            ahead, i = ahead + 1, i + _SIDE
+
+
+@helper
+def _add_wide(tree: Growth, unit: int, start: int, size: int, terms: Any, origin: int) -> None:
+    keep_small()
+    table, rows, cells = tree.table, tree.work.rows, tree.work.histograms
+    codes, column = table.wide_codes, (unit - table.n_groups) * table.stride
+    own = origin + load_one(table.cell_starts, unit)
+    for i in range(size):
+        code = load_one(codes, column + load_one(rows, start + i))
+        _add(cells, own + 2 * code, load(terms, 2 * i, 2))
 
 
 @helper
@@ -102,16 +174,28 @@ def sum_rows(tree: Growth, first: int, end: int, origin: int) -> int:
     listed rows between them.
     """
     keep_small()
-    cells, counters, starts = tree.work.histograms, tree.work.counters, tree.table.cell_starts
+    table, terms = tree.table, stack_array(_TERMS, np.int64)
+    cells, counters, starts = tree.work.histograms, tree.work.counters, table.cell_starts
     last = (first | PANEL - 1) + 1
-    last = where(last >= tree.table.n_groups, end, minimum(last, end))
+    last = where(last >= table.n_groups, end, minimum(last, end))
     at, stop = origin + load_one(starts, first), origin + load_one(starts, last)
     while at < stop:
         store(cells, at, iota(np.int64, LINE) & 0)
         at += LINE
-    n_rows = load_one(counters, 0)
-    while True:
-        at = fetch_add(counters, LINE * (first + 1), _CLAIM)
-        if at >= n_rows:
-            return last
-        _add_rows(tree, at, minimum(at + _CLAIM, n_rows), first, last, origin)
+    group = minimum(first, table.n_groups - 1)
+    count, panel = GROUP * (minimum(last, table.n_groups) - first), group // PANEL
+    source = panel * table.stride * table.panel_width + group % PANEL * GROUP
+    base, n_rows = origin + load_one(starts, panel * PANEL), load_one(counters, 0)
+    start = fetch_add(counters, LINE * (first + 1), BATCH)
+    while start < n_rows:
+        ahead, size = fetch_add(counters, LINE * (first + 1), BATCH), minimum(BATCH, n_rows - start)
+        batch = start, size, where(ahead < n_rows, ahead, start), GROUP * group, count, source
+        _take_terms(tree, start, size, terms)
+        if load_one(table.scatters, panel) & (size >= _LEAST_BY_QUAD) & (count > GROUP):
+            _add_by_quad(tree, batch, terms, base)
+        elif count > 0:
+            _add_by_row(tree, batch, terms, base)
+        for unit in range(where(first > table.n_groups, first, table.n_groups), last):
+            _add_wide(tree, unit, start, size, terms, origin)
+        start = ahead
+    return last

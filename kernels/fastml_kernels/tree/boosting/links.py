@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastml_kernels.runtime import kernel
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import exp, load_first, maximum, store_first
 
 IDENTITY, EXP, SOFTMAX = range(3)
@@ -13,6 +14,7 @@ _U = np.uint64
 @kernel
 def apply_link(link: int, out: np.ndarray) -> None:
     """Transform the rows of `out`. A binary model's probabilities are the softmax of (0, score)."""
+    keep_small()
     n_rows, width = out.shape
     for row in range(_U(n_rows if link == SOFTMAX else 0)):
         highest = out[row, 0]

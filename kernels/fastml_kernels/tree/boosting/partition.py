@@ -18,12 +18,13 @@ from fastml_kernels.runtime.vector import (
     iota,
     lanes,
     load,
+    lowest_bit,
     mask_bits,
     mask_from_bits,
     minimum,
     prefetch,
+    stack_array,
     store,
-    store_first,
     where,
 )
 from fastml_kernels.runtime.vector.flat import load_one
@@ -33,7 +34,8 @@ from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth
 from fastml_kernels.tree.nodes import LOW_HALF
 
 _AHEAD = 48  # runs
-_WINDOW = 4096  # scores that stay in cache while all leaves add to them
+_WINDOW = 8192  # rows that are marked at a time
+_MARKS = 256
 _U = np.uint64
 
 
@@ -82,10 +84,9 @@ def _split(tree: Growth, index: int, part: int, worker: int) -> None:
         runs[_U(left)], spare[_U(right)] = run & ~LOW_HALF | bits, run ^ bits
         left, right = left + (bits != 0), right + (bits != run & LOW_HALF)
         at, n_left = at + 1, n_left + count_bits(bits)
-    middle, at = start + n_left, first_spare
-    while at < right:
-        store_first(runs, middle + at - first_spare, right - at, load(spare, at, LINE))
-        at += LINE
+    middle = start + n_left
+    for at in range(right - first_spare):
+        runs[_U(middle + at)] = load_one(spare, first_spare + at)
     at = 2 * (node.left * n_parts + part)
     spans[_U(at)], spans[_U(at + 1)] = start, left
     spans[_U(at + 2 * n_parts)], spans[_U(at + 2 * n_parts + 1)] = (
@@ -95,22 +96,34 @@ def _split(tree: Growth, index: int, part: int, worker: int) -> None:
 
 
 @helper
+def _list_run(rows: np.ndarray, place: int, first: int, bits: int) -> int:
+    width = lanes(rows)
+    for done in range(0, RUN, width):
+        chosen = compress(mask_from_bits(bits >> done, width), iota(np.int32, width))
+        store(rows, place, chosen + first + done)
+        place += count_bits(bits >> done & (1 << width) - 1)
+    return place
+
+
+@helper
 def list_rows(tree: Growth, index: int, part: int) -> None:
     """Append a part's fitted rows of a node to the workspace's `rows`."""
     keep_small()
     runs, rows, fitted = tree.work.runs, tree.work.rows, tree.rules.fitted
-    span, width, count = 2 * (index * tree.plan.n_parts + part), lanes(rows), 0
+    span, count = 2 * (index * tree.plan.n_parts + part), 0
     start, stop = load_one(tree.work.spans, span), load_one(tree.work.spans, span + 1)
     for at in range(start, stop):
         count += count_bits(load_one(runs, at) & load_one(fitted, load_one(runs, at) >> 37))
     place = fetch_add(tree.work.counters, 0, count)
+    end = place + count
     for at in range(start, stop):
-        bits = load_one(runs, at) & load_one(fitted, load_one(runs, at) >> 37)
-        some, done = iota(np.int32, width) + (load_one(runs, at) >> 32), 0
-        while done < RUN:
-            count = count_bits(bits & (1 << width) - 1)
-            store_first(rows, place, count, compress(mask_from_bits(bits, width), some))
-            place, bits, some, done = place + count, bits >> width, some + width, done + width
+        first = load_one(runs, at) >> 32
+        bits = load_one(runs, at) & load_one(fitted, first >> 5)
+        if place + RUN <= end:
+            place = _list_run(rows, place, first, bits)
+        else:  # whole vectors would reach into the next part's list
+            while bits:
+                rows[_U(place)], place, bits = first + lowest_bit(bits), place + 1, bits & bits - 1
 
 
 @parallel
@@ -130,21 +143,39 @@ def share_rows(part: int, worker: int, tree: Growth, parent: int, listed: int) -
         list_rows(tree, listed, part)
 
 
+@helper
+def _add_marked(
+    raw: np.ndarray, first: int, marks: np.ndarray, at: int, values: np.ndarray
+) -> None:
+    for i in range(LINE):
+        raw[_U(first + at + i)] += load_one(values, load_one(marks, at + i))
+
+
 @parallel
 def add_leaf_values(part: int, _: int, tree: Growth, size: int, raw: Any) -> None:
-    """Add each leaf's value to the scores of its rows. This uses up the spans."""
+    """Add each leaf's value to the scores of its rows. This uses up the spans.
+
+    Leaves mark their rows with a byte, which then picks each row's value.
+    """
     keep_small()
+    marks, values = stack_array(_WINDOW, np.uint8), stack_array(_MARKS, np.float64)
     runs, spans, nodes, plan = tree.work.runs, tree.work.spans, tree.nodes, tree.plan
-    end = part * plan.part_runs * RUN
-    while end < (part + 1) * plan.part_runs * RUN:
-        end += _WINDOW + RUN * size
-        for index in range(size):
-            span, node = 2 * (index * plan.n_parts + part), nodes[_U(index)]
-            at, value = load_one(spans, span), node.value
-            stop = where(node.left == 0, load_one(spans, span + 1), at)
-            while at < stop and load_one(runs, at) >> 32 < end:
-                run = load_one(runs, at)
-                scores = load(raw, run >> 32, RUN)
-                store(raw, run >> 32, where(mask_from_bits(run, RUN), scores + value, scores))
-                at += 1
-            spans[_U(span)] = at
+    end, values[0] = minimum((part + 1) * plan.part_runs * RUN, tree.table.stride), 0.0
+    for first_node in range(0, size, _MARKS - 1):
+        for first in range(part * plan.part_runs * RUN, end, _WINDOW):
+            count = minimum(_WINDOW, end - first)
+            for at in range(0, count, RUN):
+                store(marks, at, iota(np.uint8, RUN) & 0)
+            for mark in range(1, minimum(_MARKS, size - first_node + 1)):
+                index = first_node + mark - 1
+                span, node = 2 * (index * plan.n_parts + part), nodes[_U(index)]
+                at, values[_U(mark)] = load_one(spans, span), node.value
+                stop = where(node.left == 0, load_one(spans, span + 1), at)
+                while at < stop and (load_one(runs, at) >> 32) - first < count:
+                    place, chosen = (load_one(runs, at) >> 32) - first, load_one(runs, at)
+                    before = load(marks, place, RUN)
+                    store(marks, place, where(mask_from_bits(chosen, RUN), mark, before))
+                    at += 1
+                spans[_U(span)] = at
+            for at in range(0, count, LINE):
+                _add_marked(raw, first, marks, at, values)

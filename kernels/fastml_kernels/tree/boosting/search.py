@@ -12,7 +12,7 @@ from fastml_kernels.runtime import Team, helper, parallel
 from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import load, minimum, store, where
 from fastml_kernels.runtime.vector.flat import load_one
-from fastml_kernels.tree.boosting.binning import GROUP
+from fastml_kernels.tree.boosting.binning import GROUP, QUAD
 from fastml_kernels.tree.boosting.constraints import allow_columns
 from fastml_kernels.tree.boosting.histograms import combine, sum_rows
 from fastml_kernels.tree.boosting.splits import best_leaf, search_category, search_group
@@ -28,20 +28,21 @@ def _search_unit(tree: Growth, node: Any, side: int, unit: int, bar: float) -> f
     keep_small()
     table, cells = tree.table, tree.work.histograms
     start = node.slot * table.n_cells + load_one(table.cell_starts, unit)
-    stop = node.slot * table.n_cells + load_one(table.cell_starts, unit + 1)
-    width = where(unit < table.n_groups, GROUP, 1)
-    first = unit + (GROUP - 1) * minimum(unit, table.n_groups)
+    size = load_one(table.cell_starts, unit + 1) - load_one(table.cell_starts, unit)
+    is_group, first = unit < table.n_groups, unit + (GROUP - 1) * minimum(unit, table.n_groups)
+    size, step = where(is_group, size >> 1, size), where(is_group, 2 * QUAD, 2)
     if node.depth == 0:  # every unit gives the root the same sums
-        at, sums = start + 2 * width, load(cells, start, 2)
-        while at < stop:
-            at, sums = at + 2 * width, sums + load(cells, at, 2)
+        at, sums = start + step, load(cells, start, 2)
+        while at < start + size:
+            at, sums = at + step, sums + load(cells, at, 2)
         node.g, node.w = sums[0], sums[1]
-    if width == GROUP:
+    if is_group:
         bar = search_group(tree, node, side, unit, bar)
-    for lane in range(width):
+    for lane in range(where(is_group, GROUP, 1)):
         place = side * len(table.features) + first + lane
         if load_one(table.is_category, first + lane) * load_one(tree.work.allowed, place):
-            search_category(tree, node, place, start + 2 * lane, stop, 2 * width)
+            at = start + lane // QUAD * size
+            search_category(tree, node, place, at + 2 * (lane % QUAD), at + size, step)
     return bar
 
 

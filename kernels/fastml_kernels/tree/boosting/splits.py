@@ -26,9 +26,10 @@ from fastml_kernels.runtime.vector import (
 )
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import GROUP
-from fastml_kernels.tree.boosting.state import MOST_PICKS, Growth, TreeUnits
+from fastml_kernels.tree.boosting.integers import as_float, small_as_float
+from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth, TreeUnits
 
-_SLACK = 1.0 - 1e-12  # keeps rounding from screening out a tie
+_SLACK = 1.0 - 1e-9  # keeps rounding from screening out a tie
 _SMOOTHING = 10.0  # rows of the node's mean that each level is blended with
 _BOTH_ENDS = 2 * MOST_PICKS
 _U = np.uint64
@@ -37,7 +38,7 @@ _U = np.uint64
 @helper
 def hessian(w: Any, units: TreeUnits) -> Any:
     """Return the hessian sum in a word w, or in a vector of them."""
-    return convert(w & ((1 << units.hessian_bits) - 1), np.float64)
+    return small_as_float(w & ((1 << units.hessian_bits) - 1))
 
 
 @helper
@@ -68,36 +69,37 @@ def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> 
     cuts that reach `bar` by it are scored in full.
     """
     table, work, units, cells = tree.table, tree.work, tree.units, tree.work.histograms
-    origin, column = node.slot * table.n_cells, GROUP * group
-    start = origin + load_one(table.cell_starts, group)
-    stop = origin + load_one(table.cell_starts, group + 1) - 2 * GROUP
+    start, column = load_one(table.cell_starts, group), GROUP * group
+    half = load_one(table.cell_starts, group + 1) - start >> 1
+    start += node.slot * table.n_cells
     place, signs = side * len(table.features) + column, load(tree.rules.signs, column, GROUP)
     searched = (load(work.allowed, place, GROUP) != 0) & (
         load(table.is_category, column, GROUP) == 0
     )
-    missing = shuffle(load(cells, start, GROUP), load(cells, start + GROUP, GROUP), 1, 2, GROUP)
-    node_g, node_w, least, l2 = node.g, node.w, units.least_w, units.l2
+    missing = shuffle(load(cells, start, LINE), load(cells, start + half, LINE), 1, 2, GROUP)
+    node_w, least, l2, low_bits = node.w, units.least_w, units.l2, (1 << units.hessian_bits) - 1
+    g_total, h_total = np.float64(node.g), hessian(node_w, units) + l2
     best, missing_right = splat(0.0, GROUP), 0
     best_cut = best_g = best_w = like(missing, 0)
     while missing_right < 2 and mask_bits(searched):
         g = w = like(missing, 0)
-        reach, at = where(searched, bar * _SLACK, np.inf), start + 2 * GROUP * missing_right
-        while at < stop:
-            low, high = load(cells, at, GROUP), load(cells, at + GROUP, GROUP)
-            g += shuffle(low, high, 0, 2, GROUP)
-            w += shuffle(low, high, 1, 2, GROUP)
-            gl, gr = convert(g, np.float64), convert(node_g - g, np.float64)
-            hl, hr = hessian(w, units) + l2, hessian(node_w - w, units) + l2
+        reach, at = where(searched, bar * _SLACK, np.inf), start + LINE * missing_right
+        while at < start + half - LINE:
+            low, high = load(cells, at, LINE), load(cells, at + half, LINE)
+            added = shuffle(low, high, 1, 2, GROUP)
+            g, w = g + shuffle(low, high, 0, 2, GROUP), w + added
+            gl, h = as_float(g), small_as_float(w & low_bits)
+            gr, hl, hr = g_total - gl, h + l2, h_total - h
             close = gl * gl * hr + gr * gr * hl > reach * hl * hr
-            if mask_bits(close & (minimum(w, node_w - w) >= least)):
+            if mask_bits(close & (added != 0) & (w >= least) & (w <= node_w - least)):
                 score = _score(g, w, signs, node, units)
                 better = searched & (score > best)
                 best = where(better, score, best)
-                best_cut = where(better, (at - start >> 3) + missing_right, best_cut)
+                best_cut = where(better, (at - start >> 2) + missing_right, best_cut)
                 best_g, best_w = where(better, g, best_g), where(better, w, best_w)
                 bar = maximum(bar, largest(best))
                 reach = where(searched, bar * _SLACK, np.inf)
-            at += 2 * GROUP
+            at += LINE
         searched, missing_right = searched & (missing != 0), missing_right + 1
     # Where the node has no missing values, later ones will join its larger side.
     best_cut |= where((missing == 0) & (best_w < node_w - best_w), 1, 0)
@@ -120,12 +122,14 @@ def search_category(tree: Growth, node: Any, place: int, start: int, stop: int, 
     work, units, cells, bits = tree.work, tree.units, tree.work.histograms, tree.units.hessian_bits
     mean, least = node.g / hessian(node.w, units), tree.rules.support << bits
     smoothing, at = _SMOOTHING * hessian(node.w, units) / (node.w >> bits), start
+    lowest = highest = 0.0  # the keys to beat, in each direction
     while at < stop:
         h = hessian(load_one(cells, at + 1), units)
-        key = (load_one(cells, at) - mean * h) / (h + smoothing)
-        first, key = MOST_PICKS * (key > 0), abs(key) * (load_one(cells, at + 1) >= least)
-        rank = first + MOST_PICKS - 1
-        if key > load_one(keys, rank):
+        excess, mass = load_one(cells, at) - mean * h, h + smoothing
+        beats = (excess > highest * mass) | (excess < lowest * mass)
+        if beats & (load_one(cells, at + 1) >= least):
+            first, key = MOST_PICKS * (excess > 0), abs(excess) / mass
+            rank = first + MOST_PICKS - 1
             while rank > first and key > load_one(keys, rank - 1):
                 keys[_U(rank)], spots[_U(rank)] = (
                     load_one(keys, rank - 1),
@@ -133,6 +137,7 @@ def search_category(tree: Growth, node: Any, place: int, start: int, stop: int, 
                 )
                 rank -= 1
             keys[_U(rank)], spots[_U(rank)] = key, at
+            lowest, highest = -load_one(keys, MOST_PICKS - 1), load_one(keys, _BOTH_ENDS - 1)
         at += step
     best, best_rank, best_g, best_w, g, w = 0.0, -1, 0, 0, 0, 0
     for rank in range(_BOTH_ENDS):

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import aligned_empty, helper
-from fastml_kernels.runtime.vector import leading_zeros, maximum, reinterpret
+from fastml_kernels.runtime.vector import leading_zeros, maximum, minimum, reinterpret
 from fastml_kernels.tree.boosting.binning import GROUP, PANEL, RUN, BinnedTable
 
 MOST_PICKS = 32  # levels that one categorical split sets apart
 LINE = 8  # words in a cache line
+BATCH = 512  # rows that a thread claims for summing
 _POOL_BYTES = 1 << 25
 _LEAST_PART = 8192  # rows
 _PARTS_PER_THREAD = 8
@@ -107,7 +108,7 @@ class Round(NamedTuple):
     first: int  # the tree to start with
     key: int
     adds: bool  # whether to add each tree to `raw`
-    pairs: np.ndarray  # (K, n_train)
+    pairs: np.ndarray  # (K, stride)
     totals: np.ndarray  # (K, 3): bounds on the sums of |gradients| and of hessians come first
     nodes: np.ndarray  # (K, most nodes)
     picks: np.ndarray  # (K, most nodes * MOST_PICKS), or empty without categories
@@ -134,8 +135,12 @@ def make_plan(table: BinnedTable, n_threads: int) -> Plan:
     n_groups, n_runs = table.n_groups, -(-table.n_rows // RUN)
     parts = min(_PARTS_PER_THREAD * n_threads if n_threads > 1 else 1, table.n_rows // _LEAST_PART)
     part_runs = -(-n_runs // max(parts, 1))
-    step = min(PANEL, -(-n_groups // n_threads)) if n_threads > 1 else n_groups
-    starts = np.append(np.arange(0, n_groups, step), np.arange(n_groups, len(table.cell_starts)))
+    starts = np.arange(0, n_groups, PANEL if n_threads > 1 else n_groups)
+    if n_groups < 2 * PANEL * n_threads:  # too few panels to even out, so cut by cost
+        costs = np.diff(table.cell_starts[: n_groups + 1]) + min(table.n_train // 4, 4096)
+        shares = (np.cumsum(costs) - costs / 2) * n_threads // costs.sum()
+        starts = np.flatnonzero(np.diff(shares, prepend=-1))
+    starts = np.append(starts, np.arange(n_groups, len(table.cell_starts)))
     shares_rows = n_threads > 1 and n_groups < 4 * PANEL * n_threads
     return Plan(-(-n_runs // part_runs), part_runs, starts, shares_rows)
 
@@ -155,7 +160,7 @@ def make_workspaces(
         array(plan.n_parts, plan.part_runs, RUN),
         array(n_threads, plan.part_runs + LINE),
         array(n_nodes, plan.n_parts, 2),
-        array(table.n_train, dtype=np.int32),
+        np.zeros((n_trees, table.n_train + BATCH), np.int32),  # a batch reads past the list's end
         array(len(table.cell_starts), LINE),
         array(slots + (n_threads - 1) * plan.shares_rows, cells),
         array(slots),
@@ -196,7 +201,7 @@ def _scale(total: float, bits: int) -> float:
 @helper
 def tree_units(rules: GrowthRules, n_rows: int, g_total: float, h_total: float) -> TreeUnits:
     """Scale by powers of two, so that equal gradients and hessians stay equal and exact."""
-    bits = leading_zeros(n_rows) - 1
+    bits = minimum(leading_zeros(n_rows) - 1, 52)
     g_scale, h_scale = _scale(g_total, 61), _scale(h_total, bits - 1)
     least, min_hessian = rules.min_samples_leaf << bits, maximum(rules.min_hessian * h_scale, 1.0)
     return TreeUnits(
