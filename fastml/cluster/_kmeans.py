@@ -12,7 +12,7 @@ from fastml._sklearn import StrOptions, fit_context
 from fastml._validation import row_weights
 from fastml.cluster._base import KMeansBase, dense_rows, naming_the_fault, require_rows
 from fastml.metrics._measure import as_points
-from fastml_kernels.distance.kmeans import greedy_seeds, lloyd
+from fastml_kernels.distance.kmeans import Clustering, greedy_seeds, lloyd
 
 _BETTER = 1 - 1e-12  # the same clusters in another order differ by rounding alone
 
@@ -70,16 +70,23 @@ class KMeans(KMeansBase):
                     n_jobs=self.n_jobs,
                 )
                 advance(self.max_iter - run.n_iter)
-                if best is None or run.inertia < best.inertia * _BETTER:
+                if best is None or self._is_better(run.inertia, best.inertia):
                     best = run
         assert best is not None
+        return self._keep(best)
+
+    @staticmethod
+    def _is_better(inertia: float, best: float) -> bool:
+        return inertia < best * _BETTER
+
+    def _keep(self, best: Clustering) -> Self:
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_ = best
         if (n_found := np.count_nonzero(np.bincount(self.labels_))) < self.n_clusters:
             warnings.warn(
                 f"Number of distinct clusters ({n_found}) found smaller than n_clusters "
                 f"({self.n_clusters}): X may hold too few distinct rows.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 

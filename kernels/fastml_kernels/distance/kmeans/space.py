@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 
 from fastml_kernels.distance.checks import as_rows, as_weights
@@ -72,6 +73,13 @@ class Space:
     def rows(self, indices: np.ndarray) -> np.ndarray:
         """Return some rows as a dense array."""
         return self.X[indices] if self.is_dense else self.X[indices].toarray()
+
+    def as_points(self, rows: np.ndarray) -> Any:
+        """Wrap a few dense rows, in these coordinates, as `points` wraps X."""
+        if self.is_dense:
+            return DensePoints(frozen(rows, self.X.dtype), self.origin)
+        X = as_rows(scipy.sparse.csr_array(rows.astype(self.X.dtype)), "rows")
+        return SparsePoints(csr_rows(SquareNorm(), X.data, X.indices, X.indptr))
 
     def table(self, centres: np.ndarray) -> np.ndarray:
         """Lay centres out as `points` reads them."""

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.distributed.clusters import local_client
+
+
+@pytest.fixture(scope="package")
+def client():
+    with local_client() as client:
+        yield client
