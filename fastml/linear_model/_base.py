@@ -12,9 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import ClassifierMixin, RegressorMixin
 from fastml._sklearn import configured_sparse_type
 from fastml.linear_model._inputs import naming_bad_values, predict_table
-from fastml_kernels.descent.predict import classify_few, linear_scores, score_few
+from fastml_kernels.descent.predict import classify_few, score_few, table_scores
 from fastml_kernels.stats.decisions import BEST, SCORES
-from fastml_kernels.stats.rows import make_rows
 
 _FEW = 4096  # entries of an X that is scored without general validation
 
@@ -51,11 +50,10 @@ class LinearModel(BaseEstimator):
 
     def _decide(self, X: Any, result: int) -> np.ndarray:
         """Return a result of `fastml_kernels.stats.decisions`; scores are (n_rows, n_outputs)."""
-        X = predict_table(self, X)
+        X = predict_table(self, X, stored=True)
         coef = np.atleast_2d(dense(self.coef_))
         with naming_bad_values(X):
-            out = linear_scores(make_rows(X, bias=1.0), coef, self.intercept_, result, self.n_jobs)
-        return out.astype(np.float32) if result != BEST and X.dtype == coef.dtype == "f4" else out
+            return table_scores(X, coef, self.intercept_, result, self.n_jobs)
 
     def _scores(self, X: Any, keep_axis: bool) -> np.ndarray:
         """Return the scores; those of one output are flat, unless `keep_axis` and coef_ is 2-D."""

@@ -138,13 +138,13 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit to y, (n_rows,) or (n_rows, n_targets). The input is always checked."""
         design, y_ndim = regression_design(self, X, y, sample_weight)
-        starts = np.zeros((design.Y.shape[1], design.n_columns))
+        starts = np.zeros((design.n_targets, design.n_columns))
         if self.warm_start and hasattr(self, "coef_"):
             if np.atleast_2d(self.coef_).shape != starts.shape:
                 raise ValueError("warm_start needs as many features and targets as the last fit.")
             starts[:] = self.coef_
         options = {"positive": self.positive, "tol": self.tol, "max_iter": self.max_iter}
-        with naming_bad_values(design.X, design.given_weights):
+        with naming_bad_values(design.stored_X, design.given_weights):
             paths = [
                 solve_path(design, [self.alpha], self.l1_ratio, target=k, start=start, **options)
                 for k, start in enumerate(starts)

@@ -11,18 +11,28 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastml._validation import fit_input, predict_input, require_finite, row_weights
+from fastml._known_classes import codes_among
+from fastml._tables import check_values, stored_input
+from fastml._targets import encode_labels, label_array
+from fastml._validation import fit_input, predict_input, row_weights
 from fastml_kernels.descent.objective import NotFiniteError
 from fastml_kernels.stats.tables import as_table
+
+_LABEL_BLOCK = 2**18
 
 
 def _is_plain_sparse(X: Any) -> bool:
     return scipy.sparse.issparse(X) and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
 
 
-def fit_table(estimator: Any, X: Any) -> Any:
-    """Check the X of `fit`, except for NaN and infinity, and record its width and names."""
+def fit_table(estimator: Any, X: Any, stored: bool = False) -> Any:
+    """Check the X of `fit`, except for NaN and infinity, and record its width and names.
+
+    With `stored`, a dense X keeps its dtype and layout.
+    """
     if not _is_plain_sparse(X):
+        if stored:
+            return stored_input(estimator, X, sparse=True)
         return fit_input(estimator, X, sparse=True, check_finite=False)
     table = as_table(X, estimator.n_jobs)
     vars(estimator).pop("feature_names_in_", None)
@@ -30,7 +40,7 @@ def fit_table(estimator: Any, X: Any) -> Any:
     return table
 
 
-def predict_table(estimator: Any, X: Any, fitted: str = "coef_") -> Any:
+def predict_table(estimator: Any, X: Any, fitted: str = "coef_", stored: bool = False) -> Any:
     """Check an X against the fit, except for NaN and infinity."""
     state = vars(estimator)
     if fitted in state and "n_features_in_" not in state:  # the coefficients were set by hand
@@ -43,6 +53,8 @@ def predict_table(estimator: Any, X: Any, fitted: str = "coef_") -> Any:
         and X.shape[1] == state["n_features_in_"]
     ):
         return as_table(X, estimator.n_jobs)
+    if stored:
+        return stored_input(estimator, X, fitted, sparse=True)
     return as_table(predict_input(estimator, X, fitted, sparse=True, check_finite=False))
 
 
@@ -50,12 +62,23 @@ def predict_table(estimator: Any, X: Any, fitted: str = "coef_") -> Any:
 def naming_bad_values(X: Any, weights: np.ndarray | None = None) -> Iterator[None]:
     """Name the NaN or infinity in X that stops the block, or that hides in a row of no weight."""
     if weights is not None and not weights.all():
-        require_finite(X)
+        check_values(X)
     try:
         yield
     except (NotFiniteError, FloatingPointError):
-        require_finite(X)
+        check_values(X)
         raise NotFiniteError from None
+
+
+def narrow_class_target(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `class_target` with codes of the narrowest dtype, made a block at a time."""
+    y = label_array(y, n_rows)
+    spans = [slice(start, start + _LABEL_BLOCK) for start in range(0, n_rows, _LABEL_BLOCK)]
+    classes = np.unique(np.concatenate([encode_labels(y[span])[0] for span in spans]))
+    codes = np.empty(n_rows, np.min_scalar_type(len(classes)))
+    for span in spans:
+        codes[span] = codes_among(classes, *encode_labels(y[span]))
+    return classes, codes
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, codes: Any, weights: Any) -> np.ndarray:

@@ -24,9 +24,10 @@ from fastml_kernels.descent.ridge import RidgeFit, solve_ridge
 
 def regression_design(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Design, int]:
     """Check the arguments of a regressor's `fit`; return the problem and the dimension of y."""
-    X = fit_table(estimator, X)
-    many = isinstance(estimator, MultiOutputMixin)
-    y = regression_target(y, X.shape[0], multi_output=many)
+    X = fit_table(estimator, X, stored=True)
+    is_numeric = isinstance(y, np.ndarray) and y.dtype.kind in "biuf"  # blocks of it are converted
+    check = label_array if is_numeric else regression_target
+    y = check(y, X.shape[0], multi_output=isinstance(estimator, MultiOutputMixin))
     weights = row_weights(sample_weight, len(y))
     design = Design(X, y.reshape(len(y), -1), weights, estimator.fit_intercept, estimator.n_jobs)
     return design, y.ndim
@@ -34,7 +35,7 @@ def regression_design(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tup
 
 def store_solution(estimator: Any, design: Design, coef: np.ndarray, y_ndim: int) -> None:
     """Set `coef_`, flat for a single target, and `intercept_`, in the dtype of X."""
-    coef = np.ascontiguousarray(coef, design.X.dtype)
+    coef = np.ascontiguousarray(coef, design.dtype)
     intercept = design.intercepts(coef).astype(coef.dtype)
     estimator.coef_ = coef[0] if len(coef) == 1 else coef
     estimator.intercept_ = (intercept if y_ndim == 2 else intercept[0]) if design.intercept else 0.0
@@ -91,7 +92,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, (n_rows, n_features), to y, (n_rows,) or (n_rows, n_targets)."""
         design, y_ndim = regression_design(self, X, y, sample_weight)
-        with naming_bad_values(design.X, design.given_weights):
+        with naming_bad_values(design.stored_X, design.given_weights):
             fit = solve_ridge(design, 0.0, self.tol, positive=self.positive)
         if not fit.converged:
             warn_unconverged(self, "Raise tol, or use Ridge.")
@@ -99,7 +100,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         if y_ndim == 2:
             self.coef_ = np.atleast_2d(self.coef_)
         if fit.singular is not None:
-            self.rank_, self.singular_ = fit.rank, fit.singular.astype(design.X.dtype)
+            self.rank_, self.singular_ = fit.rank, fit.singular.astype(design.dtype)
         return self
 
 
@@ -138,10 +139,10 @@ class _BaseRidge(LinearModel):
         self.n_jobs = n_jobs
 
     def _solve(self, design: Design, y_ndim: int) -> Self:
-        alphas, n_targets = np.ravel(self.alpha), design.Y.shape[1]
+        alphas, n_targets = np.ravel(self.alpha), design.n_targets
         if len(alphas) not in (1, n_targets):
             raise ValueError(f"alpha has {len(alphas)} values, but there are {n_targets} targets.")
-        with naming_bad_values(design.X, design.given_weights):
+        with naming_bad_values(design.stored_X, design.given_weights):
             fit: RidgeFit = solve_ridge(design, alphas, self.tol, self.max_iter, self.positive)
         if not fit.converged:
             warn_unconverged(self)
@@ -223,7 +224,7 @@ class RidgeClassifier(LinearClassifier, _BaseRidge):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to labels, (n_rows,), or to indicators of several labels, (n_rows, n_labels)."""
-        X = fit_table(self, X)
+        X = fit_table(self, X, stored=True)
         y = y.toarray() if scipy.sparse.issparse(y) else y
         y = label_array(y, X.shape[0], multi_output=True)
         self._label_dtype = y.dtype.str if y.ndim == 2 and y.shape[1] > 1 else None

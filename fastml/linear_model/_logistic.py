@@ -1,5 +1,6 @@
 """Logistic regression, binary and multinomial."""
 
+import functools
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
@@ -15,6 +16,7 @@ from fastml.linear_model._inputs import (
     class_row_weights,
     fit_table,
     naming_bad_values,
+    narrow_class_target,
     require_two_classes,
 )
 from fastml_kernels.descent.losses import LogLoss
@@ -23,10 +25,12 @@ from fastml_kernels.descent.objective import MULTINOMIAL
 from fastml_kernels.descent.penalties import Penalty, make_penalty
 from fastml_kernels.descent.points import centered_rows, from_point, to_point
 from fastml_kernels.descent.solvers import make_solver, minimize
+from fastml_kernels.descent.streaming import block_terms, minimize_in_passes, sample_rows
 from fastml_kernels.stats.decisions import LOG_PROBABILITIES, PROBABILITIES
 from fastml_kernels.stats.rows import Rows, make_rows
 
 _RATIOS = {"l1": 1.0, "l2": 0.0}
+_MOST_LOADED = 2**23  # values of a memory map that are treated as an array in memory
 
 
 class BaseLogistic(SparseCoefMixin, LinearClassifier):
@@ -70,7 +74,7 @@ class BaseLogistic(SparseCoefMixin, LinearClassifier):
         return make_penalty(rows, *strengths, n_outputs, on_bias=self._penalises_intercept)
 
     def _solver_at(
-        self, data: tuple[Any, Any, Any], n_classes: int, C: float, ratio: float, n_jobs: int | None
+        self, data: tuple[Any, Any, Any], n_classes: int, C: float, ratio: float, **options: Any
     ) -> NewtonSolver:
         X, codes, weights = data
         if n_classes > 2 and self.solver == "liblinear":
@@ -81,8 +85,8 @@ class BaseLogistic(SparseCoefMixin, LinearClassifier):
             rows = centered_rows(X, weights, self.fit_intercept)
         loss = MULTINOMIAL if n_classes > 2 else LogLoss()
         penalty = self._penalty(rows, n_classes, C, ratio)
-        limits: dict = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": n_jobs}
-        return make_solver(rows, loss, codes, penalty, weights, **limits)
+        options.update(tol=self.tol, max_iter=self.max_iter)
+        return make_solver(rows, loss, codes, penalty, weights, **options)
 
     def _coefficients(self, rows: Rows, point: Any, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return `coef_` and `intercept_` for a solver's point."""
@@ -188,42 +192,59 @@ class LogisticRegression(CallbackSupportMixin, BaseLogistic):
         self.n_jobs = n_jobs
 
     def _make_solver(
-        self, X: Any, codes: np.ndarray, n_classes: int, weights: Any, n_jobs: int | None
+        self, X: Any, codes: Any, n_classes: int, weights: Any, n_jobs: int | None, **options: Any
     ) -> NewtonSolver:
         """Return the solver for a checked X, class numbers, and weights with the classes' in."""
-        C = np.inf if self.penalty is None else self.C
-        return self._solver_at(
-            (X, codes, weights), n_classes, C, self._ratio(self.l1_ratio), n_jobs
-        )
+        C, ratio = np.inf if self.penalty is None else self.C, self._ratio(self.l1_ratio)
+        return self._solver_at((X, codes, weights), n_classes, C, ratio, n_jobs=n_jobs, **options)
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, (n_rows, n_features), to labels, (n_rows,)."""
-        table = fit_table(self, X)
-        classes, codes = class_target(y, table.shape[0])
+        in_blocks = isinstance(X, np.memmap) and X.size > _MOST_LOADED
+        table = fit_table(self, X, stored=in_blocks)
+        classes, codes = (narrow_class_target if in_blocks else class_target)(y, table.shape[0])
         require_two_classes(classes)
         weights = class_row_weights(self.class_weight, classes, codes, sample_weight)
-        context = self._init_callback_context(max_subtasks=max(self.max_iter, 1))
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-        call = {"estimator": self, "X": X, "y": y, "metadata": metadata}
+        call = {"X": X, "y": y, "metadata": metadata}
+        with naming_bad_values(table, weights):
+            if not in_blocks:
+                solver = self._make_solver(table, codes, len(classes), weights, self.n_jobs)
+                return self._search(solver, functools.partial(minimize, solver), classes, call)
+            total = functools.partial(
+                block_terms, X=table, targets=codes, weights=weights, n_jobs=self.n_jobs
+            )
+            rows, shares = sample_rows(*table.shape, weights)
+            sample = table[rows], codes[rows], shares
+            return self._fit_in_passes(total, sample, len(codes), classes, **call)
+
+    def _fit_in_passes(
+        self, total: Callable, sample: tuple, n_rows: int, classes: np.ndarray, **call: Any
+    ) -> Self:
+        """Fit the rows over which `total` merges `block_terms`.
+
+        `sample` is (X, class numbers, weights) of some of them, with the weight of all.
+        """
+        X, codes, weights = sample
+        solver = self._make_solver(X, codes, len(classes), weights, self.n_jobs, n_rows=n_rows)
+        search = functools.partial(minimize_in_passes, solver, total, n_rows)
+        return self._search(solver, search, classes, call)
+
+    def _search(self, solver: NewtonSolver, search: Callable, classes: Any, call: dict) -> Self:
+        """Run `search(start, watch)` and store its result. `call` is what callbacks are shown."""
+        context = self._init_callback_context(max_subtasks=max(self.max_iter, 1))
+        rows, start, call = solver.objective.rows, None, {"estimator": self, **call}
         context.call_on_fit_task_begin(**call)
-        with (
-            naming_bad_values(table, weights),
-            progress(self.verbose, self.max_iter, "iteration") as advance,
-        ):
-            solver = self._make_solver(table, codes, len(classes), weights, self.n_jobs)
-            rows, start = solver.objective.rows, None
-            if self.warm_start and hasattr(self, "coef_"):
-                start = to_point(
-                    rows, dense(self.coef_), self.intercept_, len(solver.objective.memo)
-                )
+        if self.warm_start and hasattr(self, "coef_"):
+            start = to_point(rows, dense(self.coef_), self.intercept_, len(solver.objective.memo))
 
-            def attributes(point: np.ndarray) -> dict[str, np.ndarray]:
-                coef, intercept = self._coefficients(rows, point, table.dtype)
-                return {"classes_": classes, "coef_": coef, "intercept_": intercept}
+        def attributes(point: np.ndarray) -> dict[str, np.ndarray]:
+            coef, intercept = self._coefficients(rows, point, rows.values.dtype)
+            return {"classes_": classes, "coef_": coef, "intercept_": intercept}
 
-            watch = self._watcher(context, call, attributes, advance)
-            point, n_iter, status = minimize(solver, start, watch)
+        with progress(self.verbose, self.max_iter, "iteration") as advance:
+            point, n_iter, status = search(start, self._watcher(context, call, attributes, advance))
         self._report(status)
         self.__dict__.update(attributes(point), n_iter_=np.array([n_iter], np.int32))
         context.call_on_fit_task_end(**call, reconstruction_attributes={})

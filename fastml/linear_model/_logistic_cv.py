@@ -124,7 +124,9 @@ intercept_scaling, random_state
         ):
             for ratio in ratios:
                 data = X, codes, weights
-                solvers.append(self._solver_at(data, len(classes), Cs.min(), ratio, self.n_jobs))
+                solvers.append(
+                    self._solver_at(data, len(classes), Cs.min(), ratio, n_jobs=self.n_jobs)
+                )
                 objective = solvers[-1].objective
                 penalties = [
                     self._penalty(objective.rows, len(classes), C, ratio) for C in Cs[order]

@@ -108,7 +108,7 @@ class RidgeCV(FoldsMixin, MultiOutputMixin, LinearRegressor):
         design, y_ndim = regression_design(self, X, y, sample_weight)
         y = design.Y if y_ndim == 2 else design.Y[:, 0]
         split_params, score_params = self._route(design.given_weights, params)
-        with naming_bad_values(design.X, design.given_weights), serial_blas():
+        with naming_bad_values(design.stored_X, design.given_weights), serial_blas():
             if self.cv is None:
                 spectrum = find_spectrum(design, alphas.min())
                 scores = self._score_rows(design, spectrum, y, alphas, score_params)
@@ -128,14 +128,14 @@ class RidgeCV(FoldsMixin, MultiOutputMixin, LinearRegressor):
         self, design: Design, spectrum: Any, y: np.ndarray, alphas: np.ndarray, params: dict
     ) -> np.ndarray:
         """Return the leave-one-out scores, (alphas,) or (targets, alphas)."""
-        if len(design.present) < 2:
+        if design.n_present < 2:
             raise ValueError("Leave-one-out needs at least 2 rows, got 1 sample.")
         keep = self.store_cv_results or self.scoring is not None
         sums, errors = leave_one_out(design, spectrum, alphas, keep)
         separately = self.alpha_per_target and len(sums) > 1
         results: Any = None
         if self.scoring is None:
-            scores = -(sums if separately else sums.mean(axis=0)) / len(design.present)
+            scores = -(sums if separately else sums.mean(axis=0)) / design.n_present
             results = design.weights[:, None, None] * errors**2 if keep else None
         else:
             results, scorer = design.Y[:, :, None] - errors, get_scorer(self.scoring)
@@ -145,13 +145,13 @@ class RidgeCV(FoldsMixin, MultiOutputMixin, LinearRegressor):
                 predictions = results[..., *place].reshape(truth.shape)
                 scores[place] = scorer(_Given(), predictions, truth, **params)
         if self.store_cv_results:
-            self.cv_results_ = results.reshape(*y.shape, -1).astype(design.X.dtype, copy=False)
+            self.cv_results_ = results.reshape(*y.shape, -1).astype(design.dtype, copy=False)
         return scores
 
     def _score_folds(
         self, design: Design, splits: Splits, y: np.ndarray, alphas: np.ndarray, params: dict
     ) -> np.ndarray:
-        is_tall = is_direct(design) and design.n_columns < len(design.present) // 2
+        is_tall = is_direct(design) and design.n_columns < design.n_present // 2
         scores, model = [], Ridge(n_jobs=self.n_jobs)
         for (train, test), (_, rows) in zip(
             split_design(design, splits, is_tall), splits, strict=True

@@ -24,6 +24,12 @@ def penalty(coef, l1_ratio):
     return l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
 
 
+def least_subgradient(slopes, coef, l1, l2):
+    """Add the penalty's subgradient that brings the data term's slopes nearest to zero."""
+    slopes = slopes + l2 * coef
+    return slopes + np.where(coef == 0, -slopes.clip(-l1, l1), l1 * np.sign(coef))
+
+
 def elastic_net_objective(X, y, coef, intercept, alpha, l1_ratio, weights=None):
     errors = scores(X, coef, intercept) - y
     return np.average(errors**2, weights=weights) / 2 + alpha * penalty(coef, l1_ratio)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.descent.cholesky import factorize, solve
-from fastml_kernels.runtime import helper, parallel, plugin
+from fastml_kernels.runtime import helper, kernel, parallel, plugin
 from fastml_kernels.runtime.random import random_uniform
 from fastml_kernels.runtime.vector import stack_array
 from fastml_kernels.stats.gram import add_products
@@ -22,6 +22,7 @@ from fastml_kernels.stats.products import clear
 PANEL_HEIGHT = 64
 
 
+@plugin
 class GramSums(NamedTuple):
     """Memory for the Gram matrices of a Hessian, each summed in a few blocks of rows."""
 
@@ -30,6 +31,25 @@ class GramSums(NamedTuple):
     nothing: np.ndarray  # (rows, 0)
     sums: np.ndarray  # (grams, blocks, width, width)
     panels: np.ndarray  # (workers, PANEL_HEIGHT, width)
+
+    def measure(self, team: Any, objective: Any, chosen: Any, sample: float) -> None:
+        _sum_grams(team, len(self.sums) * self.sums.shape[1], objective, self, chosen, sample)
+
+
+@plugin
+class DiagonalSums(NamedTuple):
+    """Memory for the sums of the rows and of their squares, weighted by second derivatives."""
+
+    sums: np.ndarray  # (outputs, blocks, 2, width)
+
+    def measure(self, team: Any, objective: Any, chosen: Any, sample: float) -> None:
+        _sum_diagonals(team, len(self.sums) * self.sums.shape[1], objective, chosen, self.sums)
+
+
+@kernel
+def measure(team: Any, source: Any, objective: Any, chosen: Any, sample: float) -> None:
+    """Fill source.sums from the rows `chosen`, of which about `sample` enter each Gram matrix."""
+    source.measure(team, objective, chosen, sample)
 
 
 @parallel
@@ -83,18 +103,17 @@ def _place(matrix: Any, k: int, other: int, scale: float, sums: Any) -> None:
 class Hessian(NamedTuple):
     """The whole Hessian as one matrix, or one matrix for each class without the cross terms."""
 
-    grams: GramSums
+    source: GramSums
     matrices: np.ndarray  # (1, size, size) or (classes, width, width)
     inverses: np.ndarray  # (size,)
 
     @helper
-    def assemble(self, team: Any, objective: Any, chosen: Any, l2: Any, sample: Any) -> None:
-        """Fill in the matrices. `sample` is (factor on the data term, rows per Gram matrix)."""
-        (scale, budget), sums, matrices = sample, self.grams.sums, self.matrices
-        _sum_grams(team, len(sums) * sums.shape[1], objective, self.grams, chosen, budget)
+    def assemble(self, l2: Any, scale: float) -> None:
+        """Fill in the matrices, with `scale` times the measured sums."""
+        sums, matrices = self.source.sums, self.matrices
         clear(matrices)
         for gram in range(len(sums)):
-            k, other = self.grams.pairs[gram, 0], self.grams.pairs[gram, 1]
+            k, other = self.source.pairs[gram, 0], self.source.pairs[gram, 1]
             if k == other:
                 _place(matrices[k], 0, 0, scale, sums[gram])
             else:
@@ -105,9 +124,9 @@ class Hessian(NamedTuple):
         for j in range(len(l2)):
             matrices[j // side, j % side, j % side] += l2[j]
 
-    def refresh(self, team: Any, objective: Any, chosen: Any, l2: Any, sample: Any) -> None:
+    def refresh(self, team: Any, l2: Any, scale: float) -> None:
         """Get ready to `solve`."""
-        self.assemble(team, objective, chosen, l2, sample)
+        self.assemble(l2, scale)
         _factorize_all(team, len(self.matrices), self.matrices, self.inverses)
 
     def solve(self, team: Any, x: Any, free: Any) -> None:
@@ -141,23 +160,22 @@ def _sum_diagonals(task: int, _: int, objective: Any, chosen: Any, sums: Any) ->
 class Diagonal(NamedTuple):
     """For each output, the Hessian's diagonal once the columns are made orthogonal to the bias."""
 
+    source: DiagonalSums
     bias_column: int
-    sums: np.ndarray  # (outputs, blocks, 2, width)
+    bias: float
     means: np.ndarray  # (outputs, width): the bias's row of the Hessian over its diagonal entry
     inverses: np.ndarray  # (outputs, width)
 
     @helper
-    def refresh(self, team: Any, objective: Any, chosen: Any, l2: Any, sample: Any) -> None:
-        sums, width, last = self.sums, self.means.shape[1], self.bias_column
-        bias = -objective.rows.center[last]
-        _sum_diagonals(team, len(sums) * sums.shape[1], objective, chosen, sums)
+    def refresh(self, team: Any, l2: Any, scale: float) -> None:
+        sums, width, last = self.source.sums, self.means.shape[1], self.bias_column
         for k in range(len(sums)):
             inverse_of_bias = 0.0
             for j in range(last, -1, -1):
                 cross = square = 0.0
                 for block in range(sums.shape[1]):
-                    cross += sample[0] * bias * sums[k, block, 0, j]
-                    square += sample[0] * sums[k, block, 1, j]
+                    cross += scale * self.bias * sums[k, block, 0, j]
+                    square += scale * sums[k, block, 1, j]
                 mean = cross * inverse_of_bias
                 diagonal = max(square - mean * cross, 1e-13 * square) + l2[k * width + j]
                 self.means[k, j] = mean

@@ -12,8 +12,9 @@ from fastml_kernels.descent.losses import SquaredError
 from fastml_kernels.descent.objective import NotFiniteError, evaluate, make_objective
 from fastml_kernels.descent.predict import linear_scores
 from fastml_kernels.runtime import serial_blas, threads
-from fastml_kernels.stats.gram import Gram, gram_summary
-from fastml_kernels.stats.moments import column_moments
+from fastml_kernels.runtime.matrix import row_major
+from fastml_kernels.stats.blocks import float_dtype, table_gram, table_moments
+from fastml_kernels.stats.gram import Gram
 from fastml_kernels.stats.products import zeros
 from fastml_kernels.stats.rows import Rows, make_rows
 from fastml_kernels.stats.tables import as_table, present_rows, row_weights, typical_row
@@ -35,19 +36,55 @@ def map_in_order(
 
 
 class Design:
-    """X (rows, columns), Y (rows, targets) and row weights; centred if there is an intercept."""
+    """X (rows, columns), Y (rows, targets) and row weights; centred if there is an intercept.
+
+    Summaries and `dense_block` read X and Y as they are stored. Only `X`, `Y`, `weights` and
+    `present` take memory that grows with the rows, and each is made when first used.
+    """
 
     def __init__(
         self, X: Any, Y: Any, weights: Any = None, intercept: bool = True, n_jobs: int | None = None
     ) -> None:
-        self.X, self.Y = as_table(X, n_jobs), np.asarray(Y, np.float64)
-        if self.Y.ndim != 2 or len(self.Y) != self.X.shape[0]:
-            raise ValueError(f"Y must be 2-D with {self.X.shape[0]} rows, got {self.Y.shape}.")
-        self.weights = row_weights(weights, len(self.Y))
-        self.present = present_rows(self.weights)
-        self.intercept, self.n_jobs = intercept, n_jobs
-        self.n_columns, self.is_sparse = self.X.shape[1], scipy.sparse.issparse(self.X)
-        self.given_weights = None if weights is None else self.weights
+        self.is_sparse = scipy.sparse.issparse(X)
+        self.stored_X = as_table(X, n_jobs) if self.is_sparse else np.asarray(X)
+        self.stored_Y = np.asarray(Y)
+        for name, table in ("X", self.stored_X), ("Y", self.stored_Y):
+            if table.ndim != 2 or table.dtype.kind not in "biuf":
+                raise ValueError(f"{name} must be a 2-D table of real numbers.")
+        (self.n_rows, self.n_columns), self.n_targets = self.stored_X.shape, self.stored_Y.shape[1]
+        if len(self.stored_Y) != self.n_rows:
+            raise ValueError(f"Y must have {self.n_rows} rows, got {len(self.stored_Y)}.")
+        self.given_weights = None if weights is None else row_weights(weights, self.n_rows)
+        self.n_present = self.n_rows if weights is None else np.count_nonzero(self.given_weights)
+        if not self.n_present:
+            raise ValueError("There is no row of positive weight.")
+        self.intercept, self.n_jobs, self.dtype = intercept, n_jobs, float_dtype(self.stored_X)
+
+    @functools.cached_property
+    def X(self) -> Any:
+        """The table in the form that kernels read."""
+        X = self.stored_X
+        return X if self.is_sparse else row_major(X, self.dtype, self.n_jobs)
+
+    @functools.cached_property
+    def Y(self) -> np.ndarray:
+        """The targets in float64."""
+        return np.asarray(self.stored_Y, np.float64)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray:
+        """One weight for each row."""
+        return row_weights(self.given_weights, self.n_rows)
+
+    @functools.cached_property
+    def present(self) -> np.ndarray:
+        """The numbers of the rows of positive weight."""
+        return present_rows(self.weights)
+
+    def spans(self, size: int) -> list[slice]:
+        """Cut the rows into runs of `size`, and leave out those without weight."""
+        spans = (slice(start, start + size) for start in range(0, self.n_rows, size))
+        return [s for s in spans if self.given_weights is None or self.given_weights[s].any()]
 
     def subset(self, chosen: np.ndarray) -> "Design":
         """Return the problem on some rows, without a copy of X."""
@@ -57,7 +94,7 @@ class Design:
     @functools.cached_property
     def summary(self) -> Gram:
         """The Gram summary of [X, Y]."""
-        found = gram_summary(self.X, self.Y, self.given_weights, self.n_jobs)
+        found = table_gram(self.stored_X, self.stored_Y, self.given_weights, self.n_jobs)
         if not np.isfinite(found.scatter).all():
             raise NotFiniteError
         return found
@@ -72,7 +109,8 @@ class Design:
         if "summary" in vars(self):
             mean, squares = self.summary.mean, self.summary.scatter.diagonal()
         else:
-            parts = [column_moments(A, self.weights, self.n_jobs) for A in (self.X, self.Y)]
+            tables = vars(self).get("X", self.stored_X), self.stored_Y
+            parts = [table_moments(A, self.given_weights, self.n_jobs) for A in tables]
             mean = np.concatenate([part.mean for part in parts])
             squares = np.concatenate([part.squares for part in parts])
             if parts[0].missing.any() or not np.isfinite(squares + mean).all():
@@ -92,7 +130,7 @@ class Design:
     @functools.cached_property
     def mass(self) -> float:
         """The sum of the weights."""
-        return float(self.weights.sum())
+        return float(self.n_rows if self.given_weights is None else self.given_weights.sum())
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -110,16 +148,18 @@ class Design:
         """Return Y minus its mean."""
         return self.Y - self.mean[self.n_columns :]
 
-    def dense_block(self, chosen: np.ndarray) -> np.ndarray:
-        """Return some rows of [X, Y], centred and times the roots of their weights."""
-        block = np.empty((len(chosen), len(self.mean)))
-        consecutive = chosen[-1] - chosen[0] == len(chosen) - 1
-        X = self.X[chosen[0] : chosen[-1] + 1] if consecutive else self.X[chosen]
+    def dense_block(self, span: slice = slice(None)) -> np.ndarray:
+        """Return the present rows of a run of [X, Y], centred and times the roots of weights."""
+        X, Y, weights = self.stored_X[span], self.stored_Y[span], self.given_weights
+        if weights is not None and not (weights := weights[span]).all():
+            kept = np.flatnonzero(weights)
+            X, Y, weights = X[kept], Y[kept], weights[kept]
+        block = np.empty((len(Y), len(self.mean)))
         block[:, : self.n_columns] = X.toarray() if self.is_sparse else X
-        block[:, self.n_columns :] = self.Y[chosen]
+        block[:, self.n_columns :] = Y
         block -= self.mean
-        if self.given_weights is not None:
-            block *= np.sqrt(self.weights[chosen, None])
+        if weights is not None:
+            block *= np.sqrt(weights[:, None])
         return block
 
     def gradient_function(self, y: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:

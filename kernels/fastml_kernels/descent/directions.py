@@ -47,9 +47,9 @@ class QuasiNewton(NamedTuple):
         """Drop the stored pairs."""
         self.counters[_STORED], self.counters[_SCALE] = 0.0, 1.0
 
-    def refresh(self, team: Any, objective: Any, chosen: Any, l2: Any, sample: Any) -> None:
-        """Take the curvature at the point that was last evaluated."""
-        self.curvature.refresh(team, objective, chosen, l2, sample)
+    def refresh(self, team: Any, l2: Any, scale: float) -> None:
+        """Take up the curvature that was last measured."""
+        self.curvature.refresh(team, l2, scale)
         if self.forgets:
             self.forget()
 
@@ -114,15 +114,15 @@ class QuasiNewton(NamedTuple):
 class ProximalNewton(NamedTuple):
     """The step to the minimum of the quadratic model plus the L1 term, by coordinate descent."""
 
-    hessian: Any
+    curvature: Any
     model: Any  # of the Hessian's one matrix
 
     def forget(self) -> None:
         pass
 
-    def refresh(self, team: Any, objective: Any, chosen: Any, l2: Any, sample: Any) -> None:
-        self.hessian.assemble(team, objective, chosen, l2, sample)
-        assign(self.model.matrix, self.hessian.matrices)
+    def refresh(self, team: Any, l2: Any, scale: float) -> None:
+        self.curvature.assemble(l2, scale)
+        assign(self.model.matrix, self.curvature.matrices)
 
     def remember(self, point: Any, moved: Any, gradient: Any, new_gradient: Any) -> None:
         pass

@@ -212,8 +212,8 @@ class _WorkingSetSolver:
 def prefers_gram(design: Design, n_penalties: int) -> bool:
     """Tell whether the whole Gram matrix costs less than the passes of a working set."""
     if n_penalties == 1 or design.is_sparse:
-        return design.n_columns <= min(600, max(2 * len(design.present), _FIRST_COLUMNS))
-    return design.n_columns <= min(_LARGEST_GRAM, max(2 * len(design.present), 600))
+        return design.n_columns <= min(600, max(2 * design.n_present, _FIRST_COLUMNS))
+    return design.n_columns <= min(_LARGEST_GRAM, max(2 * design.n_present, 600))
 
 
 def largest_slope(design: Design, n_penalties: int, positive: bool) -> float:

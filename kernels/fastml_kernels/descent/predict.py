@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import helper, inline, kernel, plugin
-from fastml_kernels.stats.decisions import SCORES, Plan, decide
+from fastml_kernels.stats.blocks import row_blocks
+from fastml_kernels.stats.decisions import BEST, SCORES, Plan, decide
 from fastml_kernels.stats.products import PAD, clear, padded, zeros
-from fastml_kernels.stats.rows import DenseRows, Rows
+from fastml_kernels.stats.rows import DenseRows, Rows, make_rows
 
 _TILE = 32
 _AHEAD = 16
@@ -123,3 +124,23 @@ def linear_scores(
     baseline = n_outputs == 1 and result != SCORES
     plan = Plan(n_outputs, baseline, _TILE, room, work, np.dtype(np.float64))
     return decide(scorer, plan, rows.n_rows, result, n_jobs)
+
+
+def table_scores(
+    X: Any, coef: Any, intercept: Any, result: int = SCORES, n_jobs: int | None = None
+) -> np.ndarray:
+    """Return `linear_scores` of a table of any dtype and layout, which is read in blocks.
+
+    Scores and probabilities are float32 if both X and `coef` are.
+    """
+    is_narrow = X.dtype == coef.dtype == np.float32
+    dtype = np.intp if result == BEST else np.float32 if is_narrow else np.float64
+    out = np.empty(0, dtype)
+    for span, block in row_blocks(X, n_jobs):
+        part = linear_scores(make_rows(block, bias=1.0), coef, intercept, result, n_jobs)
+        if len(part) == X.shape[0]:
+            return part.astype(dtype, copy=False)
+        if not span.start:
+            out = np.empty((X.shape[0], *part.shape[1:]), dtype)
+        out[span] = part
+    return out

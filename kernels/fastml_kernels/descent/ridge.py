@@ -16,8 +16,8 @@ from fastml_kernels.descent.spectrum import (
     Spectrum,
     find_spectrum,
     from_dual,
-    row_blocks,
     row_products,
+    row_spans,
     weighted_targets,
 )
 from fastml_kernels.runtime import serial_blas
@@ -38,9 +38,7 @@ class RidgeFit(NamedTuple):
 
 def is_direct(design: Design) -> bool:
     """Tell whether a design is solved by factorisation."""
-    return (
-        not design.is_sparse or min(design.n_columns, len(design.present)) <= _LARGEST_SPARSE_SIDE
-    )
+    return not design.is_sparse or min(design.n_columns, design.n_present) <= _LARGEST_SPARSE_SIDE
 
 
 def _solve_if_sound(matrix: np.ndarray, right: np.ndarray, alphas: np.ndarray) -> Any:
@@ -71,7 +69,7 @@ def _singular_values(matrix: np.ndarray) -> np.ndarray:
 
 
 def _solve_directly(design: Design, alphas: np.ndarray) -> RidgeFit | None:
-    d, n = design.n_columns, len(design.present)
+    d, n = design.n_columns, design.n_present
     if d < n:
         matrix = design.products[:d, :d]
         solution = _solve_if_sound(matrix, design.products[:d, d:], alphas)
@@ -89,7 +87,7 @@ def _solve_directly(design: Design, alphas: np.ndarray) -> RidgeFit | None:
     penalties = spectrum.penalties
     if spectrum.left is not None:  # the direction that centring removes has lost its length
         penalties = penalties[np.argsort((spectrum.left**2).sum(axis=0))[design.intercept :]]
-    singular = np.zeros(min(len(design.Y), d))
+    singular = np.zeros(min(design.n_rows, d))
     singular[: len(penalties)] = np.sort(np.maximum(penalties, 1e-300)) ** -0.5
     return RidgeFit(spectrum.coefficients(design, alphas), "svd", len(penalties), singular)
 
@@ -134,7 +132,7 @@ def solve_ridge(
     positive: bool = False,
 ) -> RidgeFit:
     """Solve for one alpha, or one for each target; `tol` and `max_iter` bound iterations."""
-    alphas = np.full(design.Y.shape[1], alphas, np.float64)
+    alphas = np.full(design.n_targets, alphas, np.float64)
     if not ((alphas >= 0) & (alphas < np.inf)).all():
         raise ValueError(f"alpha must be finite and not negative, got {alphas}.")
     limits = max(tol, 1e-14), max_iter or 10_000
@@ -174,12 +172,13 @@ def leave_one_out(
     strength = spectrum.penalties[:, None] * alphas
     lost = strength / (1 + strength)  # the share of each direction that the penalty removes
     shifts = (spectrum.projections[:, :, None] * lost[:, None]).reshape(rank, -1)
-    is_saturated = rank + (design.intercept and spectrum.left is None) >= len(design.present)
+    is_saturated = rank + (design.intercept and spectrum.left is None) >= design.n_present
     errors = np.zeros((*design.Y.shape, len(alphas))) if keep else None
 
-    def measure(chosen: np.ndarray) -> np.ndarray:
+    def measure(span: slice) -> np.ndarray:
+        chosen = span.start + np.flatnonzero(design.weights[span])
         if spectrum.left is None:
-            block = design.dense_block(chosen)
+            block = design.dense_block(span)
             left, y = block[:, :d] @ spectrum.directions, block[:, d:]
         else:
             left, y = spectrum.left, weighted_targets(design)
@@ -200,6 +199,6 @@ def leave_one_out(
             errors[chosen] = residuals / np.sqrt(design.weights[chosen, None, None])
         return np.einsum("ita,ita->ta", residuals, residuals)
 
-    blocks = row_blocks(design) if spectrum.left is None else [design.present]
-    parts = map_in_order(measure, blocks, design.n_jobs, len(design.present) * d * rank / 4)
+    blocks = row_spans(design) if spectrum.left is None else [slice(0, None)]
+    parts = map_in_order(measure, blocks, design.n_jobs, design.n_present * d * rank / 4)
     return np.sum(list(parts), axis=0), errors

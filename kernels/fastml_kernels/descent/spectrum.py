@@ -4,6 +4,7 @@ Rank is judged on centred columns of unit length, against the rounding error tha
 dtype leaves in them. Coefficients are those of least norm in the user's units.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,9 @@ class Spectrum(NamedTuple):
         return shrunk.T @ self.directions.T
 
 
-def row_blocks(design: Design) -> list[np.ndarray]:
-    """Cut the present rows into blocks that fit in cache."""
-    size = max(_BLOCK_ENTRIES // design.n_columns, min(4 * design.n_columns, 2048))
-    return np.split(design.present, range(size, len(design.present), size))
+def row_spans(design: Design) -> list[slice]:
+    """Cut the rows into runs that fit in cache."""
+    return design.spans(max(_BLOCK_ENTRIES // design.n_columns, min(4 * design.n_columns, 2048)))
 
 
 def weighted_targets(design: Design) -> np.ndarray:
@@ -50,8 +50,8 @@ def weighted_targets(design: Design) -> np.ndarray:
 
 def _column_blocks(design: Design, function: Any) -> Any:
     """Map a function over blocks of centred, weighted columns of a dense design."""
-    n, d = len(design.present), design.n_columns
-    rows = slice(None) if n == len(design.Y) else design.present
+    n, d = design.n_present, design.n_columns
+    rows = slice(None) if n == design.n_rows else design.present
     mean, roots, size = design.mean[:d], np.sqrt(design.weights[rows, None]), max(256, 2**21 // n)
 
     def apply(first: int) -> Any:
@@ -81,7 +81,7 @@ def row_products(design: Design) -> np.ndarray:
 
 def from_dual(design: Design, dual: np.ndarray) -> np.ndarray:
     """Return dual.T @ X over the present rows, centred and weighted."""
-    weighted = np.zeros((len(design.Y), dual.shape[1]))
+    weighted = np.zeros((design.n_rows, dual.shape[1]))
     weighted[design.present] = dual / np.sqrt(design.weights[design.present, None])
     origin = np.zeros(design.n_columns)
     return -np.array([design.gradient_function(column)(origin)[1] for column in weighted.T])
@@ -91,7 +91,7 @@ def _unit_columns(design: Design) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns' lengths, infinite for empty ones, and their relative rounding errors."""
     squares, mean = design.squares[: design.n_columns], design.mean[: design.n_columns]
     lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
-    noise = np.finfo(design.X.dtype).eps * np.hypot(1, np.sqrt(design.mass) * mean / lengths)
+    noise = np.finfo(design.dtype).eps * np.hypot(1, np.sqrt(design.mass) * mean / lengths)
     return lengths, np.minimum(noise, _MOST_NOISE)
 
 
@@ -102,23 +102,35 @@ def _tolerances(vectors: np.ndarray, noise: np.ndarray) -> np.ndarray:
 def _vanish(design: Design, directions: np.ndarray) -> bool:
     """Tell whether X maps each direction to a length below about one, from a few mixes of them."""
     mixes = np.random.default_rng(0).normal(size=(4, directions.shape[1])) @ directions.T
-    scores = linear_scores(design.rows, mixes, -mixes @ design.rest_of_mean, n_jobs=design.n_jobs)
-    return bool((design.weights @ scores**2).mean() <= directions.shape[1])
+
+    def squares(span: slice) -> float:
+        return float(np.square(design.dense_block(span)[:, : design.n_columns] @ mixes.T).sum())
+
+    if design.is_sparse:
+        scores = linear_scores(
+            design.rows, mixes, -mixes @ design.rest_of_mean, n_jobs=design.n_jobs
+        )
+        total = (design.weights @ scores**2).sum()
+    else:
+        work = 50 * design.n_present * design.n_columns
+        total = sum(map_in_order(squares, row_spans(design), design.n_jobs, work))
+    return bool(total <= len(mixes) * directions.shape[1])
 
 
 def _triangle(design: Design) -> Any:
     """Return R of the QR decomposition of [X, Y], block by block."""
 
-    def reduce(blocks: list[np.ndarray]) -> np.ndarray:
-        triangle: Any = np.empty((0, len(design.mean)))
-        for chosen in blocks:
-            triangle = np.linalg.qr(np.vstack([triangle, design.dense_block(chosen)]), mode="r")
-        return triangle
+    def merge(first: np.ndarray, second: np.ndarray) -> Any:
+        return np.linalg.qr(np.vstack([first, second]), mode="r")
 
-    blocks = row_blocks(design)
-    groups = [blocks[first : first + 16] for first in range(0, len(blocks), 16)]
-    work = len(design.present) * design.n_columns**2
-    return np.linalg.qr(np.vstack(list(map_in_order(reduce, groups, design.n_jobs, work))), "r")
+    def reduce(spans: list[slice]) -> np.ndarray:
+        return functools.reduce(
+            merge, map(design.dense_block, spans), np.empty((0, len(design.mean)))
+        )
+
+    spans, work = row_spans(design), design.n_present * design.n_columns**2
+    groups = [spans[first : first + 16] for first in range(0, len(spans), 16)]
+    return functools.reduce(merge, map_in_order(reduce, groups, design.n_jobs, work))
 
 
 def _shortest(coef: np.ndarray, null: np.ndarray, lengths: np.ndarray, error: float) -> np.ndarray:
@@ -166,7 +178,7 @@ def _tall_basis(design: Design) -> tuple[np.ndarray, np.ndarray]:
 def _wide_basis(design: Design) -> tuple[np.ndarray, np.ndarray]:
     d = design.n_columns
     lengths, noise = _unit_columns(design)
-    block = design.dense_block(design.present)
+    block = design.dense_block()
     vectors, singular, left = np.linalg.svd((block[:, :d] / lengths).T, full_matrices=False)
     kept = singular > _tolerances(vectors, noise)
     span = vectors[:, kept] * np.sqrt(design.squares[:d, None])
@@ -180,7 +192,7 @@ def _wide_basis(design: Design) -> tuple[np.ndarray, np.ndarray]:
 
 def find_spectrum(design: Design, least_alpha: float) -> Spectrum:
     """Decompose a design, accurately for penalties of `least_alpha` or more."""
-    if design.n_columns < len(design.present):
+    if design.n_columns < design.n_present:
         directions, projections = _tall_basis(design)
     else:
         values, left = np.linalg.eigh(row_products(design))

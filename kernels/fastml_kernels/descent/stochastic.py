@@ -62,6 +62,7 @@ class Schedule(NamedTuple):
     average_from: float = np.inf
     guarded: bool = False  # whether a step stops at the minimum of its own row's loss
     period: int = 0
+    weight_overshoots: bool = False  # whether a heavy row goes that many times as far
 
 
 class StochasticState(NamedTuple):
@@ -156,7 +157,8 @@ def _learn(
             # A straight piece of the loss ends where it reaches zero.
             stiffness = max(curvature, slope * slope / value - curvature if value > 0 else 0.0)
             stiffness *= norm + schedule.intercept_rate
-            step = 1.0 / stiffness if step * stiffness > 1 else step
+            reach = max(weight, 1.0) if schedule.weight_overshoots else 1.0
+            step = reach / stiffness if step * stiffness > reach else step
     if schedule.period:
         model.l2_owed += rate * schedule.l2
         model.waited += 1
