@@ -4,7 +4,9 @@ Import from the sub-package that scikit-learn has the name in, such as `fastml.n
 """
 
 from fastml._hints import add_import_hints
+from fastml._saving import load, save
 
+__all__ = ["load", "save"]
 __version__ = "0.1.0"
 
 add_import_hints(__name__)
