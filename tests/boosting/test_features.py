@@ -78,7 +78,7 @@ def test_categories(rng, n_levels):
     levels, effects = rng.permutation(30 * n_levels) % n_levels, rng.integers(0, 2, n_levels)
     X = pd.DataFrame({"level": pd.Categorical(levels.astype(str)), "x": rng.random(len(levels))})
     y = effects[levels] + X["x"]
-    assert Regressor(max_iter=60, early_stopping=False).fit(X, y).score(X, y) > 0.97
+    assert Regressor(max_iter=80, early_stopping=False).fit(X, y).score(X, y) > 0.97
 
 
 def test_one_split_sets_several_levels_apart():

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml_kernels.runtime import Team, helper, parallel
 from fastml_kernels.runtime.calls import keep_small
-from fastml_kernels.runtime.vector import load, minimum, store, where
+from fastml_kernels.runtime.vector import load, maximum, minimum, store, where
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import GROUP, QUAD
 from fastml_kernels.tree.boosting.constraints import allow_columns
@@ -19,7 +19,7 @@ from fastml_kernels.tree.boosting.splits import best_leaf, search_category, sear
 from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth
 
 _TALL = 4096  # rows from which merging histograms costs less than each thread reading every row
-_ROUNDING = 1.0 + 1e-12  # a gain within this factor of the node's score is noise
+_ROUNDING = 1e-12  # a gain within this share of the node's score is noise
 _U = np.uint64
 
 
@@ -36,13 +36,14 @@ def _search_unit(tree: Growth, node: Any, side: int, unit: int, bar: float) -> f
         while at < start + size:
             at, sums = at + step, sums + load(cells, at, 2)
         node.g, node.w = sums[0], sums[1]
+    floor = minimum(best_leaf(node.g, node.w, node, tree.units)[1], 0.0)
     if is_group:
-        bar = search_group(tree, node, side, unit, bar)
+        bar = search_group(tree, node, side, unit, floor, bar)
     for lane in range(where(is_group, GROUP, 1)):
         place = side * len(table.features) + first + lane
         if load_one(table.is_category, first + lane) * load_one(tree.work.allowed, place):
             at = start + lane // QUAD * size
-            search_category(tree, node, place, at + 2 * (lane % QUAD), at + size, step)
+            search_category(tree, node, place, at + 2 * (lane % QUAD), at + size, step, floor)
     return bar
 
 
@@ -121,7 +122,8 @@ def _keep_best(tree: Growth, index: int, side: int) -> None:
         if (score > top) | (score == top) & earlier:
             best, top = column, score
     node.value, own = best_leaf(node.g, node.w, node, tree.units)
-    node.gain = where((node.gain > 0.0) & (top > own * _ROUNDING), top - own, 0.0)
+    gain = top - maximum(own, 0.0)
+    node.gain = where((node.gain > 0.0) & (gain > abs(own) * _ROUNDING), gain, 0.0)
     node.column, node.cut = best, load_one(work.found, first + best)
     node.left_g = load_one(work.found, len(scores) + first + best)
     node.left_w = load_one(work.found, 2 * len(scores) + first + best)

@@ -2,6 +2,7 @@
 
 A leaf with gradient sum G and hessian sum H takes the value v, within its bounds, that maximises
 its score -(2 G v + (H + l2) v**2 + 2 l1 |v|). A split's gain is its leaves' scores less the node's.
+Bounds can make the node's score negative; splits are then scored from that floor, and else from 0.
 """
 
 from typing import Any
@@ -51,18 +52,18 @@ def best_leaf(g: Any, w: Any, node: Any, units: TreeUnits) -> Any:
 
 
 @helper
-def _score(g: Any, w: Any, signs: Any, node: Any, units: TreeUnits) -> Any:
-    """Score the splits that send (g, w) left; 0 for those that break a rule."""
+def _score(g: Any, w: Any, signs: Any, node: Any, units: TreeUnits, floor: float) -> Any:
+    """Score, above `floor`, the splits that send (g, w) left; 0 for those that break a rule."""
     rest = node.w - w
     left, left_score = best_leaf(g, w, node, units)
     right, right_score = best_leaf(node.g - g, rest, node, units)
     heavy = minimum(hessian(w, units), hessian(rest, units)) >= units.min_hessian
     valid = heavy & (minimum(w, rest) >= units.least_w) & ((right - left) * signs >= 0.0)
-    return where(valid, left_score + right_score, 0.0)
+    return where(valid, left_score + right_score - floor, 0.0)
 
 
 @helper
-def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> float:
+def search_group(tree: Growth, node: Any, side: int, group: int, floor: float, bar: float) -> float:
     """Try every cut of a group's numeric columns, and return the best score so far.
 
     The score without bounds and l1 is no lower than the true one and needs no division, so only
@@ -83,7 +84,7 @@ def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> 
     best_cut = best_g = best_w = like(missing, 0)
     while missing_right < 2 and mask_bits(searched):
         g = w = like(missing, 0)
-        reach, at = where(searched, bar * _SLACK, np.inf), start + LINE * missing_right
+        reach, at = where(searched, bar * _SLACK + floor, np.inf), start + LINE * missing_right
         while at < start + half - LINE:
             low, high = load(cells, at, LINE), load(cells, at + half, LINE)
             added = shuffle(low, high, 1, 2, GROUP)
@@ -92,13 +93,13 @@ def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> 
             gr, hl, hr = g_total - gl, h + l2, h_total - h
             close = gl * gl * hr + gr * gr * hl > reach * hl * hr
             if mask_bits(close & (added != 0) & (w >= least) & (w <= node_w - least)):
-                score = _score(g, w, signs, node, units)
+                score = _score(g, w, signs, node, units, floor)
                 better = searched & (score > best)
                 best = where(better, score, best)
                 best_cut = where(better, (at - start >> 2) + missing_right, best_cut)
                 best_g, best_w = where(better, g, best_g), where(better, w, best_w)
                 bar = maximum(bar, largest(best))
-                reach = where(searched, bar * _SLACK, np.inf)
+                reach = where(searched, bar * _SLACK + floor, np.inf)
             at += LINE
         searched, missing_right = searched & (missing != 0), missing_right + 1
     # Where the node has no missing values, later ones will join its larger side.
@@ -111,7 +112,9 @@ def search_group(tree: Growth, node: Any, side: int, group: int, bar: float) -> 
 
 
 @helper
-def search_category(tree: Growth, node: Any, place: int, start: int, stop: int, step: int) -> None:
+def search_category(
+    tree: Growth, node: Any, place: int, start: int, stop: int, step: int, floor: float
+) -> None:
     """Send left the levels that depart most from the node in one direction.
 
     The column's bins lie from `start` to `stop` by `step`, and the result goes to `place`.
@@ -146,7 +149,7 @@ def search_category(tree: Growth, node: Any, place: int, start: int, stop: int, 
         if load_one(keys, rank) > 0.0:
             at = load_one(spots, rank)
             g, w = g + load_one(cells, at), w + load_one(cells, at + 1)
-            score = _score(g, w, 0.0, node, units)
+            score = _score(g, w, 0.0, node, units, floor)
             if score > best:
                 best, best_rank, best_g, best_w = score, rank, g, w
     first, found, count = best_rank & MOST_PICKS, work.found, 0
