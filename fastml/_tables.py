@@ -11,11 +11,15 @@ from fastml._validation import as_matrix, require_finite
 from fastml_kernels.stats.blocks import row_blocks, table_gram, table_moments
 from fastml_kernels.stats.gram import Gram
 from fastml_kernels.stats.moments import Moments
+from fastml_kernels.stats.tables import as_table
+from fastml_kernels.stats.wide_gram import plain_gram
 
 
 def as_stored(X: Any, *, sparse: bool = False, estimator: Any = None) -> Any:
     """Return X as a numeric 2-D array, if possible a view, or as CSR. Values are not checked."""
     if sparse and scipy.sparse.issparse(X):
+        if X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiub":
+            return as_table(X, getattr(estimator, "n_jobs", None))
         return as_matrix(X, sparse=True, check_finite=False, estimator=estimator)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return np.asarray(X)
@@ -34,7 +38,7 @@ def stored_input(estimator: Any, X: Any, fitted: str | None = None, sparse: bool
     if fitted and fitted not in state:
         check_is_fitted(estimator, fitted)
     table = as_stored(X, sparse=sparse, estimator=estimator)
-    if table is X and "feature_names_in_" not in state:
+    if not hasattr(X, "columns") and "feature_names_in_" not in state:
         if not fitted:
             estimator.n_features_in_ = table.shape[1]
         if table.shape[1] == state.get("n_features_in_"):
@@ -78,10 +82,18 @@ def checked_moments(
 
 def checked_gram(X: Any, Y: Any = None, weights: Any = None, n_jobs: int | None = None) -> Gram:
     """Sum the products of the columns of [X, Y], and refuse NaN and infinity."""
-    found = table_gram(X, Y, weights, n_jobs)
+    is_plain = Y is None and weights is None
+    found = plain_gram(X, n_jobs) if is_plain else table_gram(X, Y, weights, n_jobs)
     if not np.isfinite(found.scatter.diagonal()).all():
         raise not_finite(X, n_jobs)
+    refuse_underflow(found.mean, found.scatter.diagonal())
     return found
+
+
+def refuse_underflow(mean: np.ndarray, squares: np.ndarray) -> None:
+    """Raise if every column is so small that it would pass for a constant."""
+    if squares.max() < 1e-290 and 0 < np.abs(mean).max() < 1e-145:
+        raise ValueError("The input is so small that its squares underflow. Scale it first.")
 
 
 def not_finite(X: Any, n_jobs: int | None = None) -> ValueError:

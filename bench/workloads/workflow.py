@@ -146,6 +146,7 @@ WORKLOADS = [
     projector("PCA", 10, "2,000,000 x 50", 2, tall, THREE, with_reference=True),
     projector("PCA", 10, "200,000 x 300", 2, table(200_000, 300), THREE),
     projector("PCA", 10, "1,000,000 x 50 float32", 2, table(1_000_000, 50, np.float32), THREE),
+    projector("PCA", 50, "60,000 x 784 float32", 2, table(60_000, 784, np.float32), THREE),
     Workload(
         "PCA(10) transform, 2,000,000 x 50",
         2,

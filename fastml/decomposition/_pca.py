@@ -100,8 +100,9 @@ class PCA(Projector):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of X, (n_samples, n_features)."""
         X = stored_input(self, X, sparse=True)
-        count = self._count(*X.shape, limit=min(X.shape))
-        return self._keep(self._axes(X, count, True, self._allowed(X)), X.shape[0], float_dtype(X))
+        count = self._count(X.shape[0], X.shape[1], limit=min(X.shape))
+        axes = self._axes(X, count, True, self._allowed(X), single=self.svd_solver != "full")
+        return self._keep(axes, X.shape[0], float_dtype(X))
 
     @fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any = None) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._sklearn import Interval, StrOptions
-from fastml._tables import check_values, inverse_input, not_finite
+from fastml._tables import check_values, inverse_input, not_finite, refuse_underflow
 from fastml._validation import draw_seed
 from fastml_kernels.runtime import frozen
 from fastml_kernels.runtime.matrix import all_finite
@@ -45,12 +45,15 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _effort(self, steps: int | None) -> Effort:
         return Effort(steps, self.n_oversamples, self.tol, draw_seed(self.random_state))
 
-    def _axes(self, X: Any, count: int, centered: bool, effort: Effort | None) -> Axes:
+    def _axes(
+        self, X: Any, count: int, centered: bool, effort: Effort | None, single: bool
+    ) -> Axes:
         try:
-            return leading_axes(X, count, centered, effort, self.n_jobs)
+            axes = leading_axes(X, count, centered, effort, self.n_jobs, single)
         except NotFiniteError:
-            pass
-        raise not_finite(X, self.n_jobs)
+            raise not_finite(X, self.n_jobs) from None
+        refuse_underflow(axes.mean, axes.variance)
+        return axes
 
     def _project(self, X: Any, vectors: np.ndarray, center: Any = None, far: Any = None) -> Any:
         """Return (X - center) @ vectors.T. NaN and infinity in X show in the result."""

@@ -95,7 +95,8 @@ class TruncatedSVD(Projector):
                 f"n_components({self.n_components}) must be <= n_features({X.shape[1]})."
             )
         effort = self._effort(None if self.algorithm == "arpack" else self.n_iter)
-        axes, scores = self._axes(X, min(self.n_components, X.shape[0]), False, effort), None
+        count, scores = min(self.n_components, X.shape[0]), None
+        axes = self._axes(X, count, False, effort, single=True)
         self.components_ = axes.directions.astype(float_dtype(X))
         self.singular_values_ = np.sqrt(axes.squares)
         if axes.gram is None:

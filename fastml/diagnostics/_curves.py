@@ -141,13 +141,16 @@ class _Study(NamedTuple):
         columns = split[0] if is_pairwise(self.estimator) else None
         return [(select(self.X, rows, columns), self.target.values[rows]) for rows in split]
 
-    def curve(self, job: Any, items: list[Any], n_jobs: int | None, *axis: Any) -> Curve:
+    def curve(
+        self, job: Any, items: list[Any], n_jobs: int | None, name: str, values: Any
+    ) -> Curve:
         """Run jobs that, fold after fold, give a (training, validation) score for each value."""
         last = self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
         spread = map_on_threads if is_fastml(last) else map_on_processes
         scores = np.array(list(spread(job, items, n_jobs)), np.float64) * self.measure.sign
         train, validation = scores.reshape(len(self.splits), -1, 2).T
-        return Curve(*axis, train, validation, self.measure.name, self.measure.lower_is_better)
+        measure = self.measure
+        return Curve(name, values, train, validation, measure.name, measure.lower_is_better)
 
 
 def _study(estimator: Any, X: Any, y: Any, cv: Any, groups: Any, scoring: Any) -> _Study:
@@ -202,7 +205,8 @@ def learning_curve(
     study = _study(estimator, X, y, cv, groups, scoring)
     sizes = _row_counts(train_sizes, min(len(train) for train, _ in study.splits))
     rng, (values, _, codes) = np.random.default_rng(draw_seed(random_state)), study.target
-    strata, jobs = strata_of(values, len(values)) if codes is None else codes, []
+    strata = strata_of(values, len(values)) if codes is None else codes
+    jobs: list[tuple[Split, dict]] = []
     for train, validation in study.splits:
         order = _dealt(rng.permutation(train), strata)
         jobs += [((np.sort(order[:size]), validation), {}) for size in sizes]
@@ -254,7 +258,7 @@ def complexity_curve(
     clone(estimator).set_params(**{param_name: values[0]})
     study = _study(estimator, X, y, cv, groups, scoring)
     is_numeric = all(isinstance(x, Real) and not isinstance(x, bool) for x in values)
-    is_numeric = is_numeric and np.isfinite(values).all()
+    is_numeric = is_numeric and all(np.isfinite(values))
     axis = param_name, np.array(values) if is_numeric else np.fromiter(values, object)
     last, name = estimator, param_name
     if type(estimator) is Pipeline:

@@ -80,7 +80,7 @@ def make_panel(ensemble: Any, X: Any, y: Any) -> Panel:
     """Check a fitted ensemble, a pipeline that ends in one, or a list or dict of fitted models."""
     while isinstance(ensemble, Pipeline):
         ensemble, X = ensemble[-1], ensemble[:-1].transform(X) if len(ensemble) > 1 else X
-    names = None
+    names: list[Any] = []
     if isinstance(ensemble, Mapping):
         names, ensemble = list(map(str, ensemble)), list(ensemble.values())
     if isinstance(ensemble, list | tuple):
@@ -89,7 +89,8 @@ def make_panel(ensemble: Any, X: Any, y: Any) -> Panel:
         check_is_fitted(ensemble)
         named = getattr(ensemble, "named_estimators_", {})
         names = [name for name, member in named.items() if not isinstance(member, str)]
-    members, classes = getattr(ensemble, "estimators_", ()), getattr(ensemble, "classes_", None)
+    members: Any = getattr(ensemble, "estimators_", [])
+    classes = getattr(ensemble, "classes_", None)
     if len(members) < 2 or isinstance(members, np.ndarray) or isinstance(classes, list):
         raise ValueError(
             "Expected two or more members that each predict the one target, as in a forest, "

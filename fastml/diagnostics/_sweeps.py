@@ -44,7 +44,7 @@ _PENALTIES_AT_ONCE = 16
 def find_sweep(model: Any, name: str, values: list[Any]) -> Sweep | None:
     """Return the sweep that gives what separate fits would, if there is one."""
     kind = type(model)  # a subclass may fit or predict in another way
-    if not all(isinstance(value, Real) and 0 < value < np.inf for value in values):
+    if not all(isinstance(value, Real) and 0 < float(value) < np.inf for value in values):
         return None
     if name == "alpha" and kind in _PENALISED:
         return None if kind is linear_model.Ridge and model.positive else _least_squares_path

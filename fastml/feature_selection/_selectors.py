@@ -4,13 +4,22 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._sklearn import Interval, fit_context
-from fastml._tables import check_values, checked_gram, checked_moments, stored_input
+from fastml._tables import (
+    as_stored,
+    check_values,
+    checked_gram,
+    checked_moments,
+    not_finite,
+    refuse_underflow,
+    stored_input,
+)
 from fastml._targets import encode_labels, label_array
 from fastml.feature_selection._matrices import rounding_of
 from fastml_kernels.stats.collinearity import (
@@ -19,7 +28,7 @@ from fastml_kernels.stats.collinearity import (
     prune_correlated,
     prune_inflated,
 )
-from fastml_kernels.stats.projection import Centered, far_columns
+from fastml_kernels.stats.projection import Centered, far_columns, take_columns
 
 
 class _Selector(SelectorMixin, BaseEstimator):
@@ -43,14 +52,23 @@ class _Selector(SelectorMixin, BaseEstimator):
         self.support_[columns] = True
         return self
 
+    def inverse_transform(self, X: Any) -> Any:
+        """Return X with columns of zeros in place of the dropped ones."""
+        if scipy.sparse.issparse(X):
+            as_stored(X, sparse=True)
+        return super().inverse_transform(X)
+
     def transform(self, X: Any) -> Any:
         """Return the kept columns of X, in its dtype."""
+        if scipy.sparse.issparse(X):
+            as_stored(X, sparse=True)  # SciPy's indexing trusts the indices
         if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
             return super().transform(X)
         X = stored_input(self, X, "support_")
         check_values(X, get_tags(self).input_tags.allow_nan, self.n_jobs)
-        # On rows stored one after another, `compress` is quicker than indexing.
-        return X.compress(self.support_, axis=1) if X.flags.c_contiguous else X[:, self.support_]
+        if self.support_.shape != X.shape[1:]:
+            raise ValueError(f"support_ must have one entry for each of {X.shape[1]} features.")
+        return take_columns(X, np.flatnonzero(self.support_), self.n_jobs)
 
 
 class VarianceThreshold(_Selector):
@@ -198,6 +216,9 @@ class SelectByCorrelation(_Selector):
         gaps = np.subtract(y, y[0], dtype=np.float64)
         gaps -= gaps.mean()
         seen = checked_moments(X, None, self.n_jobs, allow_nan=False)
+        if not np.isfinite(seen.squares).all():
+            raise not_finite(X, self.n_jobs)
+        refuse_underflow(seen.mean, seen.squares)
         table = Centered(X, seen.mean, far_columns(seen.mean, seen.variance), float, self.n_jobs)
         norms = np.sqrt(seen.squares) * np.sqrt(np.square(gaps).sum())
         products = table.backward(gaps[None])[:, 0]

@@ -168,7 +168,7 @@ def log_loss(
         rows, columns = np.nonzero(indicators(truth))
     else:
         classes = None if labels is None else np.sort(listed(labels))
-        if labels is not None and not np.array_equal(classes, listed(labels)):
+        if classes is not None and not np.array_equal(classes, listed(labels)):
             message = f"The columns of y_proba are taken to be the sorted labels, {classes}."
             warnings.warn(message, UserWarning, stacklevel=2)
         rows, columns = slice(None), score_columns(coded(truth), n_columns, classes)  # type: ignore[assignment]

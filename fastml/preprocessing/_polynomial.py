@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._sklearn import Interval, StrOptions, check_feature_names_in, fit_context
 from fastml._tables import check_values, like_sparse, stored_input
-from fastml._validation import predict_input
 from fastml.preprocessing._memory import OutputTooLargeError, require_room
+from fastml_kernels.stats.blocks import float_dtype
 from fastml_kernels.stats.expansions import (
     Monomials,
     count_stored,
@@ -104,8 +104,9 @@ class PolynomialFeatures(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """Return the products, (n_samples, n_output_features_)."""
-        table = predict_input(self, X, "n_output_features_", sparse=True)
-        shape, size = (table.shape[0], self.n_output_features_), table.dtype.itemsize
+        table = stored_input(self, X, "n_output_features_", sparse=True)
+        check_values(table, n_jobs=self.n_jobs)
+        shape, size = (table.shape[0], self.n_output_features_), float_dtype(table)().itemsize
         if scipy.sparse.issparse(table):
             require_room(*shape, count_stored(table, self._terms) * (size + 4), _REMEDY)
             return like_sparse(sparse_monomials(table, self._terms, self.n_jobs), X)

@@ -209,3 +209,48 @@ def test_bad_input_is_named(shape):
         X[1, 1] = value
         with pytest.raises(ValueError, match=cause):
             PCA().fit(X)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("weak", "unit"), [(0.3, 1), (1e-4, 1), (0.3, 1e-24), (0.3, 1e20)])
+def test_float32_products_are_kept_only_where_they_suffice(weak, unit, order):
+    X = with_spectrum((6001, 50), np.append([9, 5, 2], weak * np.linspace(1, 0.5, 47)))
+    X = ((X + 1) * unit).astype(np.float32, order)
+    got, want = PCA(4).fit(X), PCA(4).fit(X.astype(np.float64))
+    np.testing.assert_allclose(got.explained_variance_, want.explained_variance_, rtol=2e-6)
+    np.testing.assert_allclose(got.noise_variance_, want.noise_variance_, rtol=1e-4)
+    np.testing.assert_allclose(got.components_, want.components_, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8])
+def test_many_columns_keep_their_covariance(dtype):
+    X = np.random.default_rng(0).integers(0, 256, (2500, 330)).astype(dtype)
+    X[:, 0] = 100.1
+    pca = PCA(3, svd_solver="full").fit(X + 1e9 if dtype == np.float64 else X)
+    want = np.linalg.eigvalsh(np.cov(X.T))[:-4:-1]
+    np.testing.assert_allclose(pca.explained_variance_, want, rtol=1e-10)
+    assert not pca.components_[:, 0].any()
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(("width", "count"), [(1, 1), (8, 5), (21, 9), (21, 16)])
+def test_narrow_projection_at_the_edges_of_its_tiles(width, count):
+    X = np.random.default_rng(0).normal(1e6, 1, (1043, width))
+    pca = PCA(count).fit(X)
+    np.testing.assert_allclose(pca.transform(X), (X - pca.mean_) @ pca.components_.T, atol=1e-12)
+    X[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        pca.transform(X)
+
+
+def test_iteration_converts_no_long_strip_of_a_table(lanczos):
+    rng = np.random.default_rng(0)
+    X = rng.integers(200, 204, (100_000, 130), np.uint8)
+    X[:, 0] += rng.integers(0, 50, len(X), np.uint8)
+    pca = PCA(1, svd_solver="randomized", n_oversamples=1, random_state=0).fit(X[:2000])
+    tracemalloc.start()
+    pca.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * X.size / 3
+    assert pca.explained_variance_[0] == pytest.approx(X[:, 0].var(ddof=1), rel=1e-3)

@@ -111,3 +111,14 @@ def test_scikit_learn_s_selectors_take_our_estimators(selector):
     X = np.random.default_rng(0).normal(size=(400, 6))
     y = (X[:, 1] > X[:, 4]).astype(int)
     assert_array_equal(selector.fit(X, y).get_support(indices=True), [1, 4])
+
+
+def test_malformed_and_vanishing_input_is_named():
+    X = scipy.sparse.csr_array(tangled())
+    selector = VarianceThreshold().fit(X)
+    X.indices[3] = 10**8
+    for method in selector.transform, selector.inverse_transform:
+        with pytest.raises(ValueError, match="out of range"):
+            method(X)
+    with pytest.raises(ValueError, match="underflow"):
+        correlation_matrix(tangled() * 1e-200)

@@ -12,11 +12,12 @@ import scipy.linalg
 import scipy.sparse
 
 from fastml_kernels.runtime import serial_blas
-from fastml_kernels.stats.blocks import float_dtype, table_gram, table_moments
+from fastml_kernels.stats.blocks import float_dtype, table_moments
 from fastml_kernels.stats.gram import Gram, gram_summary
 from fastml_kernels.stats.lanczos import Pairs, Search, basis_size, extend, leading_pairs, top_pairs
 from fastml_kernels.stats.products import PAD
 from fastml_kernels.stats.projection import Centered, far_columns, inner_products
+from fastml_kernels.stats.wide_gram import blas_gram, plain_gram
 
 _EPS = float(np.finfo(np.float64).eps)
 _TRUSTED = 1e-7  # an eigenvalue above this share of the largest keeps about nine digits
@@ -119,6 +120,21 @@ def gram_axes(
     return _finished((squares[order], directions[order]), gram.mean, variance, gram)
 
 
+def _single_axes(X: Any, count: int, centered: bool, n_jobs: int | None) -> Axes | None:
+    """Return a few axes from float32 products, if their rounding is seen to be that of float32."""
+    is_large = isinstance(X, np.ndarray) and X.size > 1 << 18 and X.shape[1] >= 48
+    if not (is_large and X.dtype == np.float32 and 0 < count <= X.shape[1] // 3):
+        return None
+    gram, shifted = blas_gram(X, np.float32, n_jobs)
+    if not (np.isfinite(shifted).all() and shifted.max() > 1e-20 * len(X)):
+        return None
+    axes = gram_axes(gram, count, centered)
+    reach = np.square(axes.directions * np.sqrt(shifted)).sum(axis=1)
+    rest = gram.scatter.trace() - axes.squares.sum() * centered  # becomes the noise variance
+    stand_clear = (axes.squares > np.maximum(reach / 100, 1e-25 * len(X))).all()
+    return axes if stand_clear and rest > shifted.sum() / 1000 else None
+
+
 def _from_left(table: Centered, left: np.ndarray, n_sure: int, rng: np.random.Generator) -> Pairs:
     """Turn left singular vectors into right ones. The first `n_sure` need only be scaled."""
     images = np.ascontiguousarray(table.backward(left).T, np.float64)
@@ -189,13 +205,18 @@ def leading_axes(
     centered: bool = True,
     effort: Effort | None = None,
     n_jobs: int | None = None,
+    single: bool = False,
 ) -> Axes:
-    """Decompose a dense table of any layout, or a sparse one; exactly, unless given an `effort`."""
+    """Decompose a dense table of any layout, or a sparse one; exactly, unless given an `effort`.
+
+    With `single`, the columns of a float32 table may be multiplied in float32.
+    """
     if X.ndim != 2 or not 0 <= count <= X.shape[1]:
         raise ValueError(f"Cannot take {count} axes of a table of shape {X.shape}.")
     iterate = effort is not None and count > 0 and _lanczos_pays(X, count, effort)
     if not iterate and (X.shape[0] >= X.shape[1] or count > X.shape[0]):
-        return gram_axes(table_gram(X, n_jobs=n_jobs), count, centered, X, n_jobs)
+        found = _single_axes(X, count, centered, n_jobs) if single else None
+        return found or gram_axes(plain_gram(X, n_jobs), count, centered, X, n_jobs)
     seen = table_moments(X, n_jobs=n_jobs)
     with np.errstate(invalid="ignore", over="ignore"):
         center, variance = seen.mean * centered, seen.variance

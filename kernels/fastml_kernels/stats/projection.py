@@ -11,16 +11,21 @@ import numpy as np
 import scipy.sparse
 
 from fastml_kernels.runtime import frozen, parallel, serial_blas, threads
+from fastml_kernels.runtime.target import REGISTER_BYTES
 from fastml_kernels.runtime.vector import convert, load, store_first
-from fastml_kernels.stats.products import PAD, padded, zeros
+from fastml_kernels.stats.products import PAD, add_product, clear, padded, zeros
 from fastml_kernels.stats.rows import make_rows, subtract_center
 from fastml_kernels.stats.shares import map_shares
 from fastml_kernels.stats.tables import CheckedCSR, as_table, count_blocks
 
 _SHARES = 16
+_HELD_VALUES = 1 << 23
 _CACHED_VALUES = 1 << 16
 _LEAST_ROWS = 128  # in one BLAS call, which packs the vectors anew
+_DEPTH = 1 << 13  # columns in one BLAS call, which bounds a shifted or converted block
 _UNTHREADED = 1 << 16  # multiplications that BLAS keeps on the calling thread
+_PANEL_ROWS, _LANES = 16, REGISTER_BYTES // 8
+_NARROW = 4096  # entries of the vectors, which then stay in the first-level cache
 _FAR = 100  # a squared mean of this many variances would cost a digit
 
 
@@ -29,8 +34,10 @@ def far_columns(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return mean * mean > _FAR * variance
 
 
-def _cut(length: int, least: int, most_shares: int = _SHARES) -> list[slice]:
-    count = 1 << min(most_shares, max(1, length // least)).bit_length() - 1
+def cut(length: int, least: int, result_size: int = 1) -> list[slice]:
+    """Cut a range into equal shares; into fewer if each gives a result of many values."""
+    most = max(2, min(_SHARES, _HELD_VALUES // result_size))
+    count = 1 << min(most, max(1, length // least)).bit_length() - 1
     return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
 
 
@@ -45,12 +52,17 @@ def _dense_product(
     def fill(share: slice) -> None:
         for start in range(share.start, share.stop, step):
             rows = slice(start, min(start + step, share.stop))
-            block = X[rows]
-            if shift is not None:
-                block = np.subtract(
-                    block, shift[rows] if shift.ndim == 2 else shift, dtype=out.dtype
-                )
-            np.matmul(block.astype(out.dtype, copy=False), matrix, out=out[rows])
+            for left in range(0, max(1, len(matrix)), _DEPTH):
+                part = slice(left, left + _DEPTH)
+                block = X[rows, part]
+                if shift is not None:
+                    own = shift[rows] if shift.ndim == 2 else shift[part]
+                    block = np.subtract(block, own, dtype=out.dtype)
+                block = block.astype(out.dtype, copy=False)
+                if left:
+                    out[rows] += block @ matrix[part]
+                else:
+                    np.matmul(block, matrix[part], out=out[rows])
             if offset is not None:
                 out[rows] -= offset
 
@@ -59,7 +71,40 @@ def _dense_product(
         fill(slice(0, len(X)))
     else:
         with serial_blas():
-            map_shares(fill, _cut(len(X), step), X.size + work / 16, n_jobs)
+            map_shares(fill, cut(len(X), step), X.size + work / 16, n_jobs)
+    return out
+
+
+@parallel
+def _narrow_blocks(task: int, worker: int, rows: Any, matrix: Any, scratch: Any, out: Any) -> None:
+    panel, sums, width = scratch[0][worker], scratch[1][worker], out.shape[1]
+    n_blocks, n_rows = scratch[2], len(out)
+    stop = (task + 1) * n_rows // n_blocks
+    for first in range(task * n_rows // n_blocks, stop, _PANEL_ROWS):
+        count = min(_PANEL_ROWS, stop - first)
+        for r in range(count):
+            rows.pack(first + r, 1.0, panel, r)
+        clear(sums)
+        for top in range(0, count, PAD):
+            for i in range(first + top + _PANEL_ROWS, min(stop, first + top + _PANEL_ROWS + PAD)):
+                rows.prefetch(i)
+            add_product(sums[top:], panel[top:], PAD, matrix)
+        for r in range(count):
+            for c in range(0, width, PAD):
+                found = convert(load(sums, r * sums.shape[1] + c, PAD), out)
+                store_first(out, (first + r) * width + c, width - c, found)
+
+
+def _narrow_product(X: np.ndarray, center: Any, vectors: np.ndarray, n_jobs: int | None) -> Any:
+    """Centre a few rows at a time and multiply them in cache; BLAS would spend longer packing."""
+    rows, out = make_rows(X, center), np.empty((len(X), len(vectors)), X.dtype)
+    matrix = zeros(len(rows.center), -(-len(vectors) // _LANES) * _LANES)
+    matrix[: X.shape[1], : len(vectors)] = vectors.T
+    work, height = len(X) * matrix.size / PAD, _PANEL_ROWS
+    with threads(n_jobs, work) as team:
+        panels, sums = (zeros(team.size, height + PAD, side) for side in matrix.shape)
+        n_blocks = min(8 * team.size, 1 + len(X) // 1024)
+        _narrow_blocks(team, n_blocks, rows, frozen(matrix), (panels, sums, n_blocks), out)
     return out
 
 
@@ -97,6 +142,7 @@ class Centered:
     ) -> None:
         self.shape, self.n_jobs, self.sparse = X.shape, n_jobs, scipy.sparse.issparse(X)
         self.dtype = np.dtype(np.float64 if self.sparse else dtype)
+        self.center = center
         self.table, self.shift, self.rest = X, None, center if center.any() else None
         if far.any():
             self.shift = np.where(far, center, 0).astype(self.dtype)
@@ -114,10 +160,19 @@ class Centered:
     def _columns(self) -> Any:
         return make_rows(CheckedCSR(self.table.T.tocsr()))
 
+    def _is_narrow(self, vectors: np.ndarray) -> bool:
+        X = self.table
+        if self.sparse or not (X.flags.c_contiguous and X.dtype == self.dtype):
+            return False
+        is_few = len(vectors) <= 2 * X.itemsize  # BLAS has twice the lanes for float32
+        return is_few and len(X) >= _LEAST_ROWS and 0 < vectors.size <= _NARROW
+
     def forward(self, vectors: np.ndarray) -> np.ndarray:
         """Return (X - center) @ vectors.T, of shape (n_rows, n_vectors)."""
         if vectors.shape[1:] != self.shape[1:]:
             raise ValueError(f"Expected vectors of length {self.shape[1]}, got {vectors.shape}.")
+        if self._is_narrow(vectors):
+            return _narrow_product(self.table, self.center, vectors, self.n_jobs)
         offset = None if self.rest is None else np.einsum("ij,j->i", vectors, self.rest)
         if self.sparse:
             return _sparse_product(self._rows, vectors, offset, self.n_jobs)
@@ -149,8 +204,7 @@ class Centered:
                 along = table @ self.rest - np.square(self.rest).sum() / 2
                 products -= along + along[:, None]
             return products
-        center = sum((part for part in (self.shift, self.rest) if part is not None), np.zeros(1))
-        center, step = np.broadcast_to(center, self.shape[1]), 2 * self.shape[0] + 256
+        center, step = self.center, 2 * self.shape[0] + 256
 
         def square(columns: slice) -> np.ndarray:
             block = self.table[:, columns] - center[columns]
@@ -158,20 +212,20 @@ class Centered:
 
         def add_up(share: slice) -> np.ndarray:
             starts = range(share.start, share.stop, step)
-            return sum(square(slice(at, min(at + step, share.stop))) for at in starts)  # type: ignore[return-value]
+            parts = (square(slice(at, min(at + step, share.stop))) for at in starts)
+            return functools.reduce(np.add, parts)
 
-        shares = _cut(self.shape[1], 256, max(2, min(_SHARES, 2**23 // self.shape[0] ** 2)))
+        shares = cut(self.shape[1], 256, self.shape[0] ** 2)
         with serial_blas():
             work = self.table.size * self.shape[0] / 32
-            return sum(map_shares(add_up, shares, work, self.n_jobs))
+            return functools.reduce(np.add, map_shares(add_up, shares, work, self.n_jobs))
 
 
 def inner_products(a: np.ndarray, b: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
     """Return a @ b.T for two sets of long vectors. Call it under `serial_blas`."""
-    shares = _cut(a.shape[1], max(1024, len(a)))
-    return sum(
-        map_shares(lambda s: a[:, s] @ b[:, s].T, shares, b.size * (1 + len(a) / 16), n_jobs)
-    )
+    shares = cut(a.shape[1], max(1024, len(a)))
+    parts = map_shares(lambda s: a[:, s] @ b[:, s].T, shares, b.size * (1 + len(a) / 16), n_jobs)
+    return functools.reduce(np.add, parts)
 
 
 def combine(
@@ -185,5 +239,23 @@ def combine(
         if onto is not None:
             out[:, share] += onto[:, share]
 
-    map_shares(fill, _cut(out.shape[1], 1024), vectors.size * (1 + len(factors) / 16), n_jobs)
+    map_shares(fill, cut(out.shape[1], 1024), vectors.size * (1 + len(factors) / 16), n_jobs)
+    return out
+
+
+def take_columns(X: np.ndarray, columns: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
+    """Return X[:, columns], for columns that are in range, in the dtype and layout of X."""
+    if not X.flags.forc:
+        return X[:, columns]
+    by_row = X.flags.c_contiguous
+    out = np.empty((len(X), len(columns)), X.dtype, "C" if by_row else "F")
+
+    def fill(share: slice) -> None:  # mode="clip" spares a buffer
+        if by_row:
+            X[share].take(columns, 1, out[share], "clip")
+        else:
+            X.T.take(columns[share], 0, out.T[share], "clip")
+
+    shares = cut(len(X), 1 + _CACHED_VALUES // X.shape[1]) if by_row else cut(len(columns), 1)
+    map_shares(fill, shares, 2 * out.size, n_jobs)
     return out
