@@ -16,7 +16,7 @@ from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, Options, StrOptions, fit_context
 from fastml._validation import as_matrix, fit_input, predict_input, row_weights
 from fastml.neural_network._solvers import Holdout, fit_lbfgs, fit_stochastic
-from fastml_kernels.descent.network.forward import predict
+from fastml_kernels.descent.network.forward import predict, row_scores
 from fastml_kernels.descent.network.layout import (
     UNIT_NAMES,
     Network,
@@ -26,7 +26,7 @@ from fastml_kernels.descent.network.layout import (
 from fastml_kernels.descent.network.training import make_trainer
 
 _AUTO_BATCH = 200
-_LBFGS_BLOCK = 384  # rows whose values stay in cache
+_LBFGS_BLOCK = 528  # rows whose values stay in cache, in four equal parts of whole tiles
 _NOT_NEGATIVE = [Interval(Real, 0, np.inf, closed="left")]
 _POSITIVE = [Interval(Real, 0, np.inf, closed="neither")]
 _BELOW_ONE = [Interval(Real, 0, 1, closed="left")]
@@ -227,6 +227,12 @@ class BaseNetwork(BaseEstimator):
             self.best_loss_ = None
         self._adopt(network)
         return self
+
+    def _one_row(self, X: Any) -> np.ndarray | None:
+        """Return the raw scores, (outputs,), if X is one plain row that needs no further check."""
+        if are_few(self, X, "coefs_") and len(X) == 1:
+            return row_scores(self._network(), X)
+        return None
 
     @in_blocks
     def _predict(self, X: Any, result: int, baseline: bool = False) -> np.ndarray:

@@ -123,6 +123,11 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class (rows,), or indicators (rows, labels)."""
+        scores = self._one_row(X)
+        if scores is not None and not self._is_multilabel():
+            binary = self.out_activation_ == "logistic"
+            k = int(scores[0] > 0 if binary else scores.argmax())
+            return self.classes_[k : k + 1].copy()
         best = self._decide(X, BEST, lambda scores: (scores > 0).astype(int))
         return self.classes_.take(best) if best.ndim == 1 else best
 
@@ -213,5 +218,6 @@ class MLPRegressor(RegressorMixin, BaseNetwork):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted targets, (rows,) or (rows, outputs)."""
-        means = self._means(self._predict(X, SCORES))
+        scores = self._one_row(X)
+        means = self._means(self._predict(X, SCORES) if scores is None else scores[None])
         return means.ravel() if means.shape[1] == 1 else means

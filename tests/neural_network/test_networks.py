@@ -191,6 +191,26 @@ def test_extreme_scores_and_divergence():
     assert not hasattr(model, "coefs_")
 
 
+def test_one_row_gets_the_answer_of_many():
+    X, y = classes()
+    for kind, targets in (MLPClassifier, y), (MLPClassifier, y > 0), (MLPRegressor, X[:, :2]):
+        model = kind(max_iter=2, random_state=0).fit(X, targets)
+        close([model.predict(row[None])[0] for row in X], model.predict(X))
+        with pytest.raises(ValueError, match="NaN"):
+            model.predict(X[:1] * np.nan)
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 300, "dropout": 0.1}, {"solver": "lbfgs"}])
+@pytest.mark.parametrize("width", [30, 300])  # threads share parts of the gradient, or values
+def test_threads_change_no_bit(options, width):
+    X, y = classes(700)
+    one, two = (
+        MLPClassifier((width, width), max_iter=2, random_state=0, n_jobs=n, **options).fit(X, y)
+        for n in (1, 2)
+    )
+    np.testing.assert_array_equal(one.predict_proba(X), two.predict_proba(X))
+
+
 def test_one_class():
     X, _ = classes()
     model = MLPClassifier(max_iter=2).fit(X, ["a"] * 250)

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.descent.network.inputs import make_input
+from fastml_kernels.descent.network.inputs import DenseInput, make_input
 from fastml_kernels.descent.network.layout import SIZE, STRIDE, VALUES, WEIGHTS, Network
 from fastml_kernels.descent.network.products import HEIGHT, multiply
 from fastml_kernels.descent.network.units import activate
-from fastml_kernels.runtime import helper, inline, plugin
+from fastml_kernels.runtime import helper, inline, kernel, plugin
 from fastml_kernels.runtime.random import stream_key
 from fastml_kernels.runtime.vector import stack_array
 from fastml_kernels.stats.decisions import SCORES, Plan, decide
@@ -64,6 +64,25 @@ class _NetworkScorer(NamedTuple):
         finite = forward(self.network, self.inputs, (scratch, count), 0, rows, quiet)
         at, stride, _, _ = block_of(layers, len(layers) - 1, count, 0, count)
         return at, stride, finite
+
+
+@kernel
+def _score_row(network: Any, X: Any, scratch: Any) -> int:
+    layers = network.layers
+    if X.shape[1] != layers[0, SIZE] or len(scratch) < layers[0, VALUES] + layers[0, STRIDE]:
+        return -1
+    at, _, finite = _NetworkScorer(network, DenseInput(X)).score(scratch, 0, 1, 1)
+    for k in range(layers[-1, SIZE]):
+        finite &= abs(scratch[at + k]) < np.inf
+    return at if finite else -1
+
+
+def row_scores(network: Network, X: np.ndarray) -> np.ndarray | None:
+    """Return (outputs,) for the first row of a plain array, or None where that takes `predict`."""
+    size = network.layers.item
+    scratch = np.empty(size(0, VALUES) + size(0, STRIDE), network.parameters.dtype)
+    at = _score_row(network, X, scratch)
+    return None if at < 0 else scratch[at : at + size(-1, SIZE)]
 
 
 def predict(

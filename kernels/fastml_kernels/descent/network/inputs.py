@@ -60,19 +60,18 @@ class DenseInput(NamedTuple):
         self, layers: Any, scratch: Any, chosen: Any, units: Any, cursors: Any, out: Any
     ) -> None:
         """Write the gradient of the weights out of a range of input units."""
-        dense_gradient(layers, 0, scratch, len(chosen), units, out)
+        dense_gradient(layers, 0, scratch, (np.int64(0), len(chosen)), units, out)
 
 
 @helper
-def dense_gradient(
-    layers: Any, layer: int, scratch: Any, n_rows: int, units: Any, out: Any
-) -> None:
-    """Write (a range of a layer's values, transposed) @ (the next layer's deltas) to `out`."""
-    values, deltas, room = scratch
-    stride = layers[layer + 1, STRIDE]
-    left = values, room * layers[layer, VALUES] + units[0], 1, layers[layer, STRIDE]
-    right = deltas, room * layers[layer + 1, VALUES], stride
-    multiply(left, right, (out, 0, stride), units[1] - units[0], n_rows, layers[layer + 1, SIZE])
+def dense_gradient(layers: Any, layer: int, scratch: Any, rows: Any, units: Any, out: Any) -> None:
+    """Write (a layer's values, transposed) @ (the next one's deltas), for ranges of both axes."""
+    (values, deltas, room), (first, stop) = scratch, rows
+    below, stride = layers[layer, STRIDE], layers[layer + 1, STRIDE]
+    left = values, room * layers[layer, VALUES] + first * below + units[0], 1, below
+    right = deltas, room * layers[layer + 1, VALUES] + first * stride, stride
+    n_units, size = units[1] - units[0], layers[layer + 1, SIZE]
+    multiply(left, right, (out, 0, stride), n_units, stop - first, size)
 
 
 @plugin

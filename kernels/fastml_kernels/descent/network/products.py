@@ -9,11 +9,12 @@ from typing import Any
 from fastml_kernels.runtime import helper, inline
 from fastml_kernels.runtime.target import REGISTERS
 from fastml_kernels.runtime.vector import convert, lanes, load, splat, store
-from fastml_kernels.runtime.vector.flat import load_one
+from fastml_kernels.runtime.vector.claim import claim
+from fastml_kernels.runtime.vector.flat import load_one, prefetch_far
 
 HEIGHT = 6
 _WIDEST = REGISTERS // 8  # in registers: the sums take three quarters of them
-_DEPTH = 136  # so that a strip of the right factor stays in the first-level cache
+DEPTH = 136  # so that a strip of the right factor stays in the first-level cache
 
 
 @inline
@@ -25,7 +26,13 @@ def _tile(left: Any, right: Any, out: Any, n_rows: int, depth: int, adds: bool, 
     d1, d2, d3 = min(1, last) * down, min(2, last) * down, min(3, last) * down
     d4, d5 = min(4, last) * down, min(5, last) * down
     s0 = s1 = s2 = s3 = s4 = s5 = splat(convert(0, b), width)
+    # Much of this was last touched by another core, so it is asked for a tile or a strip early.
+    c, to, out_step = out
+    for r in range(HEIGHT):
+        for j in range(0, width, 64 // c.itemsize):
+            claim(c, to + min(r, last) * out_step + j)
     for _ in range(depth):
+        prefetch_far(b, at + width)
         x = load(b, at, width)
         s0 += x * load_one(a, k)
         s1 += x * load_one(a, k + d1)
@@ -34,12 +41,11 @@ def _tile(left: Any, right: Any, out: Any, n_rows: int, depth: int, adds: bool, 
         s4 += x * load_one(a, k + d4)
         s5 += x * load_one(a, k + d5)
         k, at = k + along, at + step
-    c, at, step = out
     sums = s0, s1, s2, s3, s4, s5
     for r in range(HEIGHT):
         if r < n_rows:
-            store(c, at, sums[r] + load(c, at, width) if adds else sums[r])
-        at += step
+            store(c, to, sums[r] + load(c, to, width) if adds else sums[r])
+        to += out_step
 
 
 @inline
@@ -58,11 +64,12 @@ def multiply(left: Any, right: Any, out: Any, n_rows: int, depth: int, n_columns
 
     `left` is (array, offset, step between rows, step between columns); the others are (array,
     offset, step between rows). No entry's sum depends on how the rows are split between calls.
+    A sum is taken in equal parts of at most `DEPTH` terms, which are then added in order.
     """
     a, a_at, down, along = left
     b, b_at, b_step = right
     c, c_at, c_step = out
-    n_parts = -(-depth // _DEPTH)
+    n_parts = -(-depth // DEPTH)
     for part in range(n_parts):
         first = part * depth // n_parts
         size, column, adds = (part + 1) * depth // n_parts - first, 0, part > 0

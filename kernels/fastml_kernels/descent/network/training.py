@@ -1,8 +1,11 @@
 """Steps of mini-batch training, in two parallel halves.
 
 First each thread takes its rows of the batch forward and back. Then each takes its share of the
-weights, sums their gradient over the whole batch and updates them. No sum is split between
-threads, so their number changes no bit, and no whole gradient is ever stored.
+weights, sums their gradient over the whole batch and updates them.
+
+Cores are slow to read each other's results. So where a network's weights are fewer than its values
+for a batch, each thread also sums the gradient of its own rows, and only these parts are exchanged.
+They are the parts in which a product is summed anyway, so the number of threads changes no bit.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +25,7 @@ from fastml_kernels.descent.network.layout import (
     flat_zeros,
     split_parameters,
 )
-from fastml_kernels.descent.network.products import HEIGHT, multiply
+from fastml_kernels.descent.network.products import DEPTH, HEIGHT, multiply
 from fastml_kernels.descent.network.units import chain_unit, compare
 from fastml_kernels.descent.network.updates import (
     SUM,
@@ -32,8 +35,10 @@ from fastml_kernels.descent.network.updates import (
     update_row,
 )
 from fastml_kernels.runtime import Team, frozen, helper, kernel, paced, parallel, thread_count
+from fastml_kernels.runtime.arrays import CACHE_LINE
 from fastml_kernels.runtime.random import stream_key
-from fastml_kernels.runtime.vector import lanes, total
+from fastml_kernels.runtime.vector import lanes, load, store, total
+from fastml_kernels.runtime.vector.claim import claim
 from fastml_kernels.stats.tables import row_weights
 
 _UNITS_AT_ONCE = 48  # a multiple of the tile's height and of every vector's length
@@ -57,6 +62,7 @@ class Trainer(NamedTuple):
     penalties: np.ndarray  # one for each row of weights
     spare: np.ndarray  # (workers, a block of the gradient)
     cursors: np.ndarray  # (workers, batch)
+    parts: np.ndarray  # (parts of a batch or 0, parameters): the gradient of each
     block: int
 
 
@@ -89,6 +95,20 @@ def _pass_rows(task: int, worker: int, trainer: Any, order: Any, batch: Any, noi
             chain_unit(network.unit, values, deltas, block, (rate, stream_key(key, layer), number))
             above = block
         first += count
+    rows = task * size // n_tasks, stop
+    for layer in range(last if len(trainer.parts) else 0):
+        units, out = (np.int64(0), layers[layer, SIZE] + 1), trainer.parts[task]
+        scratch = values, deltas, room
+        dense_gradient(layers, layer, scratch, rows, units, out[layers[layer, WEIGHTS] :])
+
+
+@helper
+def _add_parts(parts: Any, n_parts: int, start: int, stop: int, out: Any) -> None:
+    for at in range(start, stop, lanes(out)):
+        sums = load(parts, at)
+        for part in range(1, n_parts):
+            sums += load(parts, part * parts.shape[1] + at)
+        store(out, at - start, sums)
 
 
 @helper
@@ -108,25 +128,26 @@ def _update_weights(
 ) -> None:
     network, sums, cursors = trainer.network, trainer.spare[worker], trainer.cursors[worker]
     layers, scratch = network.layers, (trainer.values, trainer.deltas, len(trainer.losses))
-    state, (rate, share), rows_before = (
-        (network.parameters, trainer.means, trainer.squares),
-        factors,
-        0,
-    )
+    state, (rate, share) = (network.parameters, trainer.means, trainer.squares), factors
+    rows, rows_before = (np.int64(0), len(chosen)), 0
     for layer in range(len(layers) - 1):
         stride, size = layers[layer + 1, STRIDE], layers[layer + 1, SIZE]
-        low, stop = (
-            _share_of(network, layer, task, n_tasks),
-            _share_of(network, layer, task + 1, n_tasks),
-        )
+        low = _share_of(network, layer, task, n_tasks)
+        stop = _share_of(network, layer, task + 1, n_tasks)
         if layer == 0:
             trainer.inputs.seek(chosen, low, cursors)
         while low < stop:
             high = stop if stop - low <= _UNITS_AT_ONCE + _MOST_LANES else low + _UNITS_AT_ONCE
-            if layer == 0:
+            first = layers[layer, WEIGHTS] + low * stride
+            end = first + (high - low) * stride
+            for at in range(first, end, CACHE_LINE // sums.itemsize):
+                claim(network.parameters, at)
+            if len(trainer.parts):
+                _add_parts(trainer.parts, -(-len(chosen) // DEPTH), first, end, sums)
+            elif layer == 0:
                 trainer.inputs.gradient(layers, scratch, chosen, (low, high), cursors, sums)
             else:
-                dense_gradient(layers, layer, scratch, len(chosen), (low, high), sums)
+                dense_gradient(layers, layer, scratch, rows, (low, high), sums)
             for unit in range(low, high):
                 on = unit < layers[layer, SIZE]  # biases have no penalty
                 at, gradient = layers[layer, WEIGHTS] + unit * stride, (sums, (unit - low) * stride)
@@ -151,7 +172,8 @@ def _run_batches(
     n_tasks = min(team.size, len(trainer.spare))
     for batch in range(first, stop):
         chosen = order[batch * size : (batch + 1) * size]
-        _pass_rows(team, n_tasks, trainer, order, (batch * size, len(chosen), n_tasks), noise)
+        n_parts = -(-len(chosen) // DEPTH) if len(trainer.parts) else n_tasks
+        _pass_rows(team, n_parts, trainer, order, (batch * size, len(chosen), n_parts), noise)
         weight = value = 0.0
         for r in range(len(chosen)):
             weight += trainer.weights[chosen[r]]
@@ -187,6 +209,9 @@ def make_trainer(
     means, squares = flat_zeros(size, dtype), flat_zeros(size, dtype)
     n_workers = thread_count(n_jobs)
     spare = (_UNITS_AT_ONCE + _MOST_LANES) * layers[1:, STRIDE].max()
+    n_parts = -(-batch_size // DEPTH)
+    is_light = n_parts * size < 2 * batch_size * room and not isinstance(inputs, SparseInput)
+    n_parts *= is_light and 1 < n_workers <= n_parts
     trainer = Trainer(
         network,
         inputs,
@@ -201,6 +226,7 @@ def make_trainer(
         np.zeros(int((layers[:-1, SIZE] + 1).sum())),
         flat_zeros(n_workers * spare, dtype).reshape(n_workers, -1),
         np.zeros((n_workers, batch_size), np.int64),
+        flat_zeros(n_parts * size, dtype).reshape(n_parts, size),
         rows_at_once(network),
     )
     if state is not None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fastml_kernels.descent.network.layout import SIZE, STRIDE, TRANSPOSED, WEIGHTS
 from fastml_kernels.descent.network.units import flushed
 from fastml_kernels.runtime import helper, inline
+from fastml_kernels.runtime.arrays import CACHE_LINE
 from fastml_kernels.runtime.vector import (
     lanes,
     like,
@@ -17,6 +18,7 @@ from fastml_kernels.runtime.vector import (
     transpose,
     where,
 )
+from fastml_kernels.runtime.vector.claim import claim
 
 ADAM, MOMENTUM, NESTEROV, SUM = range(4)
 
@@ -90,6 +92,9 @@ def transpose_units(network: Any, layer: int, units: Any, transposed: Any) -> No
     width, n_units = lanes(parameters), min(units[1], layers[layer, SIZE])
     below, above = layers[layer, STRIDE], layers[layer + 1, STRIDE]
     square = stack_array(256, parameters)
+    for j in range(layers[layer + 1, SIZE]):
+        for i in range(units[0], n_units, CACHE_LINE // parameters.itemsize):
+            claim(transposed, layers[layer, TRANSPOSED] + j * below + i)
     for i in range(units[0], n_units, width):
         for j in range(0, layers[layer + 1, SIZE], width):
             for r in range(width):
