@@ -35,7 +35,7 @@ def _saved_results() -> dict[str, Results]:
     return results
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, scale = next(
         u for u in [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)] if seconds >= u[1]
     )
@@ -55,7 +55,7 @@ def _row(workload: Workload, results: Results) -> str | None:
         size = f" at {workload.smaller[name] * 100:g}% size" if name in workload.smaller else ""
         worse = ", a worse answer" if name in workload.unequal else ""
         label = "" if name == OURS else f"{name} "
-        return f"{label}{_duration(result['seconds'])}{size}{quality}{worse}"
+        return f"{label}{duration(result['seconds'])}{size}{quality}{worse}"
 
     ratio = results[peer]["seconds"] / results[OURS]["seconds"]
     peaks = (results[name]["peak_megabytes"] for name in (OURS, peer))

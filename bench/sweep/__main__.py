@@ -1,0 +1,19 @@
+"""`python -m bench.sweep [PATTERN]` times the subjects that match, and prints the worst first."""
+
+import re
+import sys
+
+from tqdm import tqdm
+
+from bench.sweep import summary
+from bench.sweep.race import Race
+from bench.sweep.subjects import SUBJECTS
+
+if __name__ == "__main__":
+    race = Race()
+    for name in tqdm([name for name in SUBJECTS if re.search("|".join(sys.argv[1:]), name)]):
+        race.prepare(name)
+        summary.keep(name, race.run(name))
+    results = summary.results()
+    print(*results, sep="")
+    summary.write_page(results)
