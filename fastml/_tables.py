@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fastml._validation import as_matrix, require_finite
+from fastml._validation import as_matrix, check_columns, require_finite, unframed
 from fastml_kernels.stats.blocks import row_blocks, table_gram, table_moments
 from fastml_kernels.stats.gram import Gram
 from fastml_kernels.stats.moments import Moments
@@ -21,6 +21,7 @@ def as_stored(X: Any, *, sparse: bool = False, estimator: Any = None) -> Any:
         if X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiub":
             return as_table(X, getattr(estimator, "n_jobs", None))
         return as_matrix(X, sparse=True, check_finite=False, estimator=estimator)
+    X = unframed(X)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return np.asarray(X)
     floats = [np.float64, np.float32]
@@ -44,7 +45,7 @@ def stored_input(estimator: Any, X: Any, fitted: str | None = None, sparse: bool
         if table.shape[1] == state.get("n_features_in_"):
             return table
     named = X if hasattr(X, "columns") else table
-    validate_data(estimator, named, y=np.empty(0), reset=not fitted, skip_check_array=True)
+    check_columns(estimator, named, reset=not fitted)
     return table
 
 

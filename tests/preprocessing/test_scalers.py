@@ -173,3 +173,11 @@ def test_attributes_set_by_hand_are_obeyed(kind, shift):
         vars(scaler).update({"scale_": fitted.scale_[2], shift: getattr(fitted, shift)[2]})
         assert_allclose(scaler.inverse_transform(Z[:, 2:3]), X[:, 2:3])
         assert_allclose(scaler.transform(X[:, 2:3]), Z[:, 2:3], atol=1e-9)
+
+
+@pytest.mark.parametrize("lightest", [1.0, 1e-9])
+def test_sparse_columns_that_are_full_or_nearly_so(lightest):
+    X = np.array([[0, 0.3, 1e9, 0], [7, 0.3, 1e9 + 1, 0], [7.001, 0.3, 1e9 + 3, 0]])
+    weights = np.array([lightest, 1, 1])
+    got = StandardScaler(with_mean=False).fit(scipy.sparse.csr_array(X), sample_weight=weights)
+    assert_allclose(got.scale_, StandardScaler().fit(X, sample_weight=weights).scale_, rtol=1e-6)

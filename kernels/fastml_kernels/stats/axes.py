@@ -131,7 +131,7 @@ def _single_axes(X: Any, count: int, centered: bool, n_jobs: int | None) -> Axes
     axes = gram_axes(gram, count, centered)
     reach = np.square(axes.directions * np.sqrt(shifted)).sum(axis=1)
     rest = gram.scatter.trace() - axes.squares.sum() * centered  # becomes the noise variance
-    stand_clear = (axes.squares > np.maximum(reach / 100, 1e-25 * len(X))).all()
+    stand_clear = (axes.squares > np.maximum(reach / 1000, 1e-25 * len(X))).all()
     return axes if stand_clear and rest > shifted.sum() / 1000 else None
 
 

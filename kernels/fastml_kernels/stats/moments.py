@@ -148,6 +148,21 @@ def _stored_moments(
     )
 
 
+def _completed(found: Moments, X: Any, present: np.ndarray, weights: np.ndarray) -> Moments:
+    """Make the constant columns exact, and add the zeros that a sparse table leaves out."""
+    constant = found.minimum == found.maximum
+    found.mean[constant], found.squares[constant] = found.minimum[constant], 0.0
+    if not scipy.sparse.issparse(X):
+        return found
+    unstored = np.maximum(weights.sum() - found.weight - found.missing, 0.0)
+    has_zeros = unstored > 0
+    if unstored.min(initial=np.inf) < 1e-6 * weights.sum() and (weights != 1).any():  # rounding?
+        columns = X.indices if len(present) == X.shape[0] else X[present].indices
+        has_zeros = np.bincount(columns, minlength=X.shape[1]) < len(present)
+    none, edge = np.zeros(X.shape[1]), np.where(has_zeros, 0.0, np.inf)
+    return found.merge(Moments(unstored * has_zeros, none, none, none, edge, 0.0 - edge))
+
+
 def column_moments(X: Any, weights: Any = None, n_jobs: int | None = None) -> Moments:
     """Summarise the columns of a dense or sparse table, in float64, over its weighted rows.
 
@@ -160,14 +175,8 @@ def column_moments(X: Any, weights: Any = None, n_jobs: int | None = None) -> Mo
     shift = typical_row(X, present)
     with np.errstate(invalid="ignore", over="ignore"):
         found = _stored_moments(X, shift, present, weights, n_jobs)
-        constant = found.minimum == found.maximum
-        if ((found.mean - shift) ** 2 > WORST_SHIFT * found.variance)[~constant].any():
+        varied, whole = found.minimum != found.maximum, _completed(found, X, present, weights)
+        if (found.weight * (found.mean - shift) ** 2 > WORST_SHIFT * whole.squares)[varied].any():
             found = _stored_moments(X, found.mean, present, weights, n_jobs)
-        found.mean[constant], found.squares[constant] = found.minimum[constant], 0.0
-        if not scipy.sparse.issparse(X):
-            return found
-        columns = X.indices if len(present) == X.shape[0] else X[present].indices
-        has_zeros = np.bincount(columns, minlength=X.shape[1]) < len(present)
-        unstored = np.maximum(weights.sum() - found.weight - found.missing, 0.0) * has_zeros
-        none, edge = np.zeros(X.shape[1]), np.where(has_zeros, 0.0, np.inf)
-        return found.merge(Moments(unstored, none, none, none, edge, 0.0 - edge))
+            whole = _completed(found, X, present, weights)
+    return whole

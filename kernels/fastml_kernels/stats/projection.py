@@ -12,14 +12,13 @@ import scipy.sparse
 
 from fastml_kernels.runtime import frozen, parallel, serial_blas, threads
 from fastml_kernels.runtime.target import REGISTER_BYTES
-from fastml_kernels.runtime.vector import convert, load, store_first
+from fastml_kernels.runtime.vector import convert, load, store, store_first
+from fastml_kernels.runtime.vector.flat import prefetch_far
 from fastml_kernels.stats.products import PAD, add_product, clear, padded, zeros
 from fastml_kernels.stats.rows import make_rows, subtract_center
-from fastml_kernels.stats.shares import map_shares
+from fastml_kernels.stats.shares import cut, map_shares
 from fastml_kernels.stats.tables import CheckedCSR, as_table, count_blocks
 
-_SHARES = 16
-_HELD_VALUES = 1 << 23
 _CACHED_VALUES = 1 << 16
 _LEAST_ROWS = 128  # in one BLAS call, which packs the vectors anew
 _DEPTH = 1 << 13  # columns in one BLAS call, which bounds a shifted or converted block
@@ -32,13 +31,6 @@ _FAR = 100  # a squared mean of this many variances would cost a digit
 def far_columns(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Tell which columns must be centred before a product, and not after it."""
     return mean * mean > _FAR * variance
-
-
-def cut(length: int, least: int, result_size: int = 1) -> list[slice]:
-    """Cut a range into equal shares; into fewer if each gives a result of many values."""
-    most = max(2, min(_SHARES, _HELD_VALUES // result_size))
-    count = 1 << min(most, max(1, length // least)).bit_length() - 1
-    return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
 
 
 def _dense_product(
@@ -86,13 +78,18 @@ def _narrow_blocks(task: int, worker: int, rows: Any, matrix: Any, scratch: Any,
             rows.pack(first + r, 1.0, panel, r)
         clear(sums)
         for top in range(0, count, PAD):
-            for i in range(first + top + _PANEL_ROWS, min(stop, first + top + _PANEL_ROWS + PAD)):
-                rows.prefetch(i)
+            ahead = (first + top + 2 * _PANEL_ROWS) * rows.n_columns
+            for at in range(ahead, ahead + PAD * rows.n_columns, 64 // rows.values.itemsize):
+                prefetch_far(rows.values, at)
             add_product(sums[top:], panel[top:], PAD, matrix)
         for r in range(count):
             for c in range(0, width, PAD):
                 found = convert(load(sums, r * sums.shape[1] + c, PAD), out)
-                store_first(out, (first + r) * width + c, width - c, found)
+                at = (first + r) * width + c
+                if at + PAD <= stop * width:  # the next rows overwrite the excess
+                    store(out, at, found)
+                else:
+                    store_first(out, at, width - c, found)
 
 
 def _narrow_product(X: np.ndarray, center: Any, vectors: np.ndarray, n_jobs: int | None) -> Any:

@@ -6,7 +6,16 @@ from typing import Any
 
 from fastml_kernels.runtime import thread_count
 
+_SHARES = 16
+_HELD_VALUES = 1 << 23
 _WORK_PER_THREAD = 2_000_000  # simple operations that repay starting a Python thread
+
+
+def cut(length: int, least: int, result_size: int = 1) -> list[slice]:
+    """Cut a range into equal shares; into fewer if each gives a result of many values."""
+    most = max(2, min(_SHARES, _HELD_VALUES // result_size))
+    count = 1 << min(most, max(1, length // least)).bit_length() - 1
+    return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
 
 
 def map_shares(

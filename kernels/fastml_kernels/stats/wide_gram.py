@@ -8,8 +8,7 @@ from fastml_kernels.runtime import serial_blas
 from fastml_kernels.stats.blocks import table_gram
 from fastml_kernels.stats.gram import Gram
 from fastml_kernels.stats.moments import WORST_SHIFT
-from fastml_kernels.stats.projection import cut
-from fastml_kernels.stats.shares import map_shares
+from fastml_kernels.stats.shares import cut, map_shares
 
 _WIDE = 320
 _SMALL = 1 << 15  # values that do not repay planning a compiled pass
