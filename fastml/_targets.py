@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 
+from fastml._validation import unframed
 from fastml_kernels.runtime import frozen
 
 _DENSE_RANGE = 1 << 16
@@ -13,7 +14,8 @@ _DENSE_RANGE = 1 << 16
 def _target_array(y: Any, n_rows: int, multi_output: bool, dtype: Any) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"):
+    y, kinds = unframed(y), "fiub" if dtype else "fiubOU"
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in kinds):
         y = check_array(y, dtype=dtype, ensure_2d=False, ensure_all_finite=False, input_name="y")
         y = y if multi_output else column_or_1d(y, warn=True)
     if len(y) != n_rows:

@@ -35,6 +35,7 @@ def as_matrix(
     if sparse and sp.issparse(X):
         X = _canonical_csr(X, dtype, name)
     else:
+        X = unframed(X)
         if not _is_plain(X):
             X = check_array(
                 X,
@@ -60,13 +61,43 @@ def require_finite(
         raise ValueError(f"Input {name} contains {cause}.")
 
 
+def unframed(X: Any) -> Any:
+    """Return a pandas or Polars frame or series of plain numbers as an array, and all else as is.
+
+    scikit-learn takes most of a millisecond to find out the same.
+    """
+    library = _frame_library(X)
+    if library is None:
+        return X
+    dtypes = set(X.dtypes) if hasattr(X, "columns") else [X.dtype]
+    if library == "pandas":
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
+    else:
+        plain = all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
+    return X.to_numpy() if plain and dtypes else X
+
+
+def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Record the width and column names of X or, unless `reset`, compare them with the fit's."""
+    state = vars(estimator)
+    if type(X) is np.ndarray and X.ndim == 2 and reset:
+        state.pop("feature_names_in_", None)
+        state["n_features_in_"] = X.shape[1]
+        return
+    if _frame_library(X) and hasattr(X, "columns"):
+        names = X.columns if isinstance(X.columns, list) else X.columns.tolist()
+        if reset and set(map(type, names)) == {str} and len(set(names)) == len(names):
+            state.update(feature_names_in_=np.array(names, object), n_features_in_=len(names))
+            return
+        if not reset and "feature_names_in_" in state and names == list(state["feature_names_in_"]):
+            return
+    validate_data(estimator, X, y=np.empty(0), reset=reset, skip_check_array=True)
+
+
 def fit_input(estimator: Any, X: Any, **options: Any) -> Any:
     """Check the X of `fit` with `as_matrix`, and record its width and column names."""
     matrix = as_matrix(X, estimator=estimator, **options)
-    if type(X) is np.ndarray:
-        vars(estimator).pop("feature_names_in_", None)
-    else:
-        validate_data(estimator, X, y=np.empty(0), skip_check_array=True)
+    check_columns(estimator, X, reset=True)
     estimator.n_features_in_ = matrix.shape[1]
     return matrix
 
@@ -79,10 +110,10 @@ def predict_input(estimator: Any, X: Any, fitted: str, **options: Any) -> Any:
     if _is_plain(X) and X.shape[1] == state["n_features_in_"] and "feature_names_in_" not in state:
         return as_matrix(X, estimator=estimator, **options)
     if hasattr(X, "columns"):  # a missing column is better reported by name than as a NaN
-        validate_data(estimator, X, y=np.empty(0), reset=False, skip_check_array=True)
+        check_columns(estimator, X, reset=False)
         return as_matrix(X, estimator=estimator, **options)
     matrix = as_matrix(X, estimator=estimator, **options)
-    validate_data(estimator, matrix, y=np.empty(0), reset=False, skip_check_array=True)
+    check_columns(estimator, matrix, reset=False)
     return matrix
 
 
@@ -101,6 +132,12 @@ def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**62, dtype=np.int64))
+
+
+def _frame_library(X: Any) -> str | None:
+    library = type(X).__module__.partition(".")[0]
+    known = library in ("pandas", "polars") and type(X).__name__ in ("DataFrame", "Series")
+    return library if known else None
 
 
 def _is_plain(X: Any) -> bool:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse as sp
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier, is_regressor
 from sklearn.utils import Tags, check_array, get_tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastml._sklearn import HasMethods, Interval, count_rows
-from fastml._validation import as_matrix
+from fastml._validation import as_matrix, check_columns
 from fastml.ensemble._committee import Committee, MemberList
 
 
@@ -86,7 +86,7 @@ class CopiesEnsemble(MetaEstimatorMixin, BaseEstimator):
 
     def _fit_input(self, X: Any, *, reset: bool = True) -> tuple[Any, int]:
         X = as_table(X)
-        validate_data(self, X, y=np.empty(0), reset=reset, skip_check_array=True)
+        check_columns(self, X, reset=reset)
         return X, count_rows(X)
 
     def _predict_input(self, X: Any) -> Any:
@@ -94,7 +94,7 @@ class CopiesEnsemble(MetaEstimatorMixin, BaseEstimator):
         X = as_table(X)
         has_names = type(X) is not np.ndarray or "feature_names_in_" in vars(self)
         if has_names or X.shape[1] != self.n_features_in_:
-            validate_data(self, X, y=np.empty(0), reset=False, skip_check_array=True)
+            check_columns(self, X, reset=False)
         return X
 
     def __sklearn_is_fitted__(self) -> bool:

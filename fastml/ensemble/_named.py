@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
 from sklearn.utils import Bunch, Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fastml._sklearn import BaseComposition, StrOptions, VisualBlock, count_rows, routing_enabled
-from fastml._validation import row_weights
+from fastml._validation import check_columns, row_weights
 from fastml.ensemble._members import Target, is_pairwise
 from fastml.ensemble._out_of_fold import Reader, fit_and_cross_predict, make_splits
 from fastml.ensemble._predictions import as_weights
@@ -108,7 +108,7 @@ class NamedEnsemble(MetaEstimatorMixin, BaseComposition):
         (X,) = indexable(X)
         if count_rows(X) == 0:
             raise ValueError("Found array with 0 sample(s), while a minimum of 1 is required.")
-        validate_data(self, X, y=np.empty(0), skip_check_array=True)
+        check_columns(self, X, reset=True)
         return X, count_rows(X)
 
     def _fit_members(

@@ -8,19 +8,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from scipy.sparse import issparse
+from sklearn.utils import check_array, get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from fastml._sklearn import StrOptions
-from fastml._validation import require_finite
+from fastml._validation import as_matrix, check_columns, require_finite
 from fastml_kernels.runtime import frozen
 
 CATEGORICAL_CONSTRAINT = ["array-like", StrOptions({"from_dtype"}), None]
 _TEXT_DTYPES = "category", "str", "large_string", "dictionary", "String", "Categorical", "Enum"
 
 
-def fit_table(estimator: Any, X: Any) -> np.ndarray:
-    """Check the X of `fit`, learn its categories, and return a C or Fortran float matrix."""
+def fit_table(estimator: Any, X: Any) -> Any:
+    """Check the X of `fit`, learn its categories, and return a C, Fortran or CSR float matrix."""
     if not _is_frame(X):
         X = _as_array(X, estimator, numeric=_declared(estimator) is None)
     mask = _categorical_mask(estimator, X)
@@ -29,7 +30,7 @@ def fit_table(estimator: Any, X: Any) -> np.ndarray:
     if type(X) is np.ndarray:
         vars(estimator).pop("feature_names_in_", None)
     else:
-        validate_data(estimator, X, y=np.empty(0), skip_check_array=True)
+        check_columns(estimator, X, reset=True)
     estimator.n_features_in_ = matrix.shape[1]
     estimator.is_categorical_ = mask if mask.any() else None
     set_levels(estimator, level_numbers)
@@ -43,7 +44,7 @@ def set_levels(estimator: Any, levels: Mapping[int, Iterable[Any]]) -> None:
     estimator._level_numbers = numbers
 
 
-def predict_table(estimator: Any, X: Any, fitted: str) -> np.ndarray:
+def predict_table(estimator: Any, X: Any, fitted: str) -> Any:
     """Encode an X as in the fit, with NaN for unseen levels. `fitted` names a fitted attribute."""
     state = vars(estimator)
     if fitted not in state:
@@ -51,7 +52,7 @@ def predict_table(estimator: Any, X: Any, fitted: str) -> np.ndarray:
     if not _is_frame(X):
         X = _as_array(X, estimator, numeric=not state["_level_numbers"])
     if _is_frame(X) or X.shape[1] != state["n_features_in_"] or "feature_names_in_" in state:
-        validate_data(estimator, X, y=np.empty(0), reset=False, skip_check_array=True)
+        check_columns(estimator, X, reset=False)
     return _encode(X, state["_level_numbers"], estimator, learn=False)
 
 
@@ -81,9 +82,11 @@ def _declared(estimator: Any) -> np.ndarray | None:
     return None if chosen is None or isinstance(chosen, str) else np.asarray(chosen)
 
 
-def _as_array(X: Any, estimator: Any, numeric: bool) -> np.ndarray:
+def _as_array(X: Any, estimator: Any, numeric: bool) -> Any:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
+    if issparse(X) and get_tags(estimator).input_tags.sparse:
+        return as_matrix(X, sparse=True, allow_nan=True, estimator=estimator)
     # Without `object`, NumPy would turn the numbers of a list that also holds text into text.
     dtype = [np.float64, np.float32] if numeric else object if isinstance(X, list) else None
     return check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X", estimator=estimator)
@@ -161,9 +164,11 @@ def _numeric_matrix(X: Any, estimator: Any) -> np.ndarray:
     return X
 
 
-def _encode(
-    X: Any, level_numbers: dict[int, dict[Any, int]], estimator: Any, learn: bool
-) -> np.ndarray:
+def _encode(X: Any, level_numbers: dict[int, dict[Any, int]], estimator: Any, learn: bool) -> Any:
+    if type(X) is not np.ndarray and issparse(X):
+        if level_numbers:
+            raise ValueError("A sparse X cannot have categorical features.")
+        return X
     if not level_numbers or not len(X):
         return _numeric_matrix(X, estimator)
     matrix = np.empty(X.shape, order="F")
