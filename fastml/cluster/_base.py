@@ -15,6 +15,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 
+from fastml._mapped import in_blocks, in_row_order
 from fastml._sklearn import Interval, StrOptions
 from fastml._validation import as_matrix, fit_input, predict_input, require_finite, row_weights
 from fastml.metrics._measure import as_points
@@ -77,7 +78,7 @@ class KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     cluster_centers_: np.ndarray
 
     def _training_data(self, X: Any, sample_weight: Any) -> tuple[Any, np.ndarray | None]:
-        X = as_points(X, functools.partial(fit_input, self), check_finite=False)
+        X = as_points(in_row_order(X), functools.partial(fit_input, self), check_finite=False)
         weights = row_weights(sample_weight, X.shape[0])
         require_rows(X, weights, self.n_clusters)
         return X, weights
@@ -134,6 +135,7 @@ class KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Fit, and return `transform(X)`."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the nearest centre of each row, the first in a tie."""
         X = self._queries(X)

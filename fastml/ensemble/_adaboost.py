@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn.base import clone, is_classifier
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._progress import progress
 from fastml._sklearn import Interval, StrOptions, count_rows, fit_context
 from fastml._validation import draw_seed, row_weights
@@ -142,11 +143,13 @@ class AdaBoostClassifier(ClassifierMixin, _AdaBoost):
         self.random_state = random_state
         self.verbose = verbose
 
+    @in_blocks
     def predict(self, X: Any) -> NDArray:
         """Return the label with most of the vote; a tie goes to the first."""
         best = self._shares(X).argmax(axis=1)
         return self.classes_[best]
 
+    @in_blocks
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return (K s - 1) / (K - 1) for each of K classes' share s of the vote.
 
@@ -154,6 +157,7 @@ class AdaBoostClassifier(ClassifierMixin, _AdaBoost):
         """
         return _scores(self._shares(X))
 
+    @in_blocks
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the softmax of the classes' scores over K - 1, (n_rows, n_classes)."""
         return _probabilities(self._shares(X))
@@ -238,6 +242,7 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):
         self.random_state = random_state
         self.verbose = verbose
 
+    @in_blocks
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Return the weighted median of the members' predictions."""
         X, says = self._predict_input(X), self._says()

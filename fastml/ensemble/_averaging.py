@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, fit_context
 from fastml.ensemble import combine
 from fastml.ensemble._members import make_target, member_output
@@ -109,10 +110,12 @@ class BayesianAveragingClassifier(ClassifierMixin, _BayesianAveraging):
     classes_ : the sorted labels
     """
 
+    @in_blocks
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the posterior mean of the members' probabilities, (n_rows, n_classes)."""
         return self._average(X, "predict_proba")
 
+    @in_blocks
     def predict(self, X: Any) -> NDArray:
         """Return the most probable label."""
         best = self.predict_proba(X).argmax(axis=1)
@@ -131,6 +134,7 @@ class BayesianAveragingRegressor(RegressorMixin, _BayesianAveraging):
     weights_, log_likelihoods_, noise_variances_ : arrays of shape (n_members,)
     """
 
+    @in_blocks
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the posterior mean and, if asked, the standard deviation of a new target.
 

@@ -12,6 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._progress import progress
 from fastml._sklearn import Interval, RealNotInt, StrOptions, fit_context
 from fastml._validation import draw_seed, row_weights
@@ -323,11 +324,13 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
         )
         self.voting = voting
 
+    @in_blocks
     def predict(self, X: Any, **params: Any) -> NDArray:
         """Return the most probable label; a tie goes to the first."""
         best = self._ask(X, "predict", False, params).argmax(axis=1)
         return self.classes_[best]
 
+    @in_blocks
     def predict_proba(self, X: Any, *, return_std: bool = False, **params: Any) -> Any:
         """Return the mean probabilities or the shares of the votes, (n_rows, n_classes).
 
@@ -335,12 +338,14 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
         """
         return self._ask(X, "predict_proba", return_std, params)
 
+    @in_blocks
     def predict_log_proba(self, X: Any, **params: Any) -> NDArray[np.float64]:
         """Return the logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self._ask(X, "predict_log_proba", False, params))
 
     @available_if(lambda self: hasattr(self._member(), "decision_function"))
+    @in_blocks
     def decision_function(self, X: Any, *, return_std: bool = False, **params: Any) -> Any:
         """Return the members' mean scores, (n_rows,) for two classes, and perhaps their spread."""
         return self._ask(X, "decision_function", return_std, params)
@@ -360,6 +365,7 @@ class BaggingRegressor(RegressorMixin, _Bagging):
     stratified sampling. `oob_prediction_` has the shape of y, and `oob_score_` is its R2.
     """
 
+    @in_blocks
     def predict(self, X: Any, *, return_std: bool = False, **params: Any) -> Any:
         """Return the members' mean and, with `return_std`, their standard deviation."""
         return self._ask(X, "predict", return_std, params)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._mapped import in_blocks
 from fastml._packed import PackingEstimator
 from fastml._progress import progress
 from fastml._sklearn import Interval, RealNotInt, StrOptions, check_monotonic_cst, fit_context
@@ -223,6 +224,10 @@ class BaseBoosting(PackingEstimator):
             and (scores := self._packed(_predictor).few_scores(X, link, width)) is not None
         ):
             return scores
+        return self._table_scores(X, link, width)
+
+    @in_blocks
+    def _table_scores(self, X: Any, link: int, width: int) -> np.ndarray:
         matrix = predict_table(self, X, "model_")
         return self._packed(_predictor).scores(matrix, self.n_jobs, link, width)
 

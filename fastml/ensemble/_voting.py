@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import StrOptions, check_feature_names_in, fit_context
 from fastml.ensemble import combine
 from fastml.ensemble._members import make_target, member_codes, member_output
@@ -154,6 +155,7 @@ class VotingClassifier(ClassifierMixin, _Voting):
         self.flatten_transform = flatten_transform
         self.verbose = verbose
 
+    @in_blocks
     def predict(self, X: Any) -> NDArray:
         """Return the label of most weight, or of the highest mean probability."""
         if self.voting == "soft":
@@ -163,6 +165,7 @@ class VotingClassifier(ClassifierMixin, _Voting):
         return self.classes_[best]
 
     @available_if(lambda self: self.voting == "soft")
+    @in_blocks
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the weighted mean of the members' probabilities, (n_rows, n_classes)."""
         return self._average(X, "predict_proba")
@@ -233,6 +236,7 @@ class VotingRegressor(RegressorMixin, _Voting):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @in_blocks
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Return the weighted mean of the members' predictions."""
         return self._average(X, "predict")[:, 0]
