@@ -1,9 +1,12 @@
 """Spread calls on members over the cores, when they are long enough to repay it."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from sklearn import get_config, set_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastml_kernels.runtime import thread_count, threads
@@ -31,12 +34,27 @@ def map_on_threads(call: Callable[[Any], Any], items: Sequence, n_jobs: int | No
         result = call(item)
         slow = time.perf_counter() - began > _WORTH_A_THREAD
         yield result
-        if slow and len(items) - done >= _CALLS_PER_THREAD * thread_count(n_jobs):
+        if slow and 1 < thread_count(n_jobs) <= (len(items) - done) / _CALLS_PER_THREAD:
             # While this thread holds the team, the members' own kernels stay serial.
             with threads(n_jobs) as team:
-                pool = Parallel(team.size, require="sharedmem", return_as="generator")
-                yield from pool(delayed(call)(item) for item in items[done:])
+                yield from _pooled(call, items[done:], team.size)
             return
+
+
+def _pooled(call: Callable[[Any], Any], items: Sequence, n_threads: int) -> Iterator:
+    """Keep only a few results waiting. joblib's threads would poll for them, 10 ms at a time."""
+    settings = get_config()  # scikit-learn keeps them for each thread
+    pool = ThreadPoolExecutor(n_threads, initializer=lambda: set_config(**settings))
+    waiting: deque[Future] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(call, item))
+            if len(waiting) > 2 * n_threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def map_on_processes(call: Callable[[Any], Any], items: Sequence, n_jobs: int | None) -> Iterator:

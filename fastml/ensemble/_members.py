@@ -1,5 +1,6 @@
 """Fit any estimator on some of the rows, and read its predictions in the ensemble's columns."""
 
+import copy
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -51,13 +52,29 @@ def is_pairwise(member: Any) -> bool:
 
 def fresh_copy(member: Any, n_jobs: int | None, seed: int | None = None) -> Any:
     """Return an unfitted copy that keeps to the ensemble's threads and, if given, to a seed."""
-    copy, changes = clone(member), {}
-    if n_jobs is not None and getattr(copy, "n_jobs", 1) is None and is_fastml(copy):
+    fresh, changes = clone(member), {}
+    if n_jobs is not None and getattr(fresh, "n_jobs", 1) is None and is_fastml(fresh):
         changes["n_jobs"] = n_jobs
     if seed is not None:
-        names = [name for name in copy.get_params() if name.rpartition("__")[2] == "random_state"]
+        names = [name for name in fresh.get_params() if name.split("__")[-1] == "random_state"]
         changes |= {name: int(seed) + place for place, name in enumerate(names)}
-    return copy.set_params(**changes) if changes else copy
+    return fresh.set_params(**changes) if changes else fresh
+
+
+class Copier:
+    """Makes many `fresh_copy`s of a member; `clone` can take longer than a small fit."""
+
+    def __init__(self, member: Any, n_jobs: int | None) -> None:
+        self._template, self._n_jobs = fresh_copy(member, n_jobs), n_jobs
+        self._is_flat = is_fastml(member) and not nested_estimators(member)
+
+    def __call__(self, seed: int) -> Any:
+        if not self._is_flat:
+            return fresh_copy(self._template, self._n_jobs, seed)
+        member = copy.copy(self._template)
+        if hasattr(member, "random_state"):
+            member.random_state = int(seed)
+        return member
 
 
 def narrow_to_columns(member: Any, columns: NDArray, width: int, names: Any) -> None:
@@ -76,6 +93,12 @@ def narrow_to_columns(member: Any, columns: NDArray, width: int, names: Any) -> 
         signs = [signs.get(label, 0) for label in labels]
     if signs is not None and len(signs) == width:
         member.set_params(monotonic_cst=np.asarray(signs)[columns])
+
+
+def is_numeric(frame: Any) -> bool:
+    """Tell whether all columns of a frame hold numbers or booleans."""
+    kinds = nw.from_native(frame, eager_only=True).schema.values()
+    return all(kind.is_numeric() or kind == nw.Boolean for kind in kinds)
 
 
 def select(X: Any, rows: NDArray | None = None, columns: NDArray | None = None) -> Any:

@@ -21,6 +21,7 @@ from fastml.ensemble._members import (
     Target,
     fit_member,
     fresh_copy,
+    is_numeric,
     make_target,
     member_codes,
     member_output,
@@ -130,7 +131,7 @@ class _Stacking(TransformerMixin, NamedEnsemble):
             return sp.hstack([*answers, X], format=X.format)
         if hasattr(X, "columns"):
             frame = nw.from_native(X, eager_only=True)
-            if not all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.values()):
+            if not is_numeric(X):
                 # A frame keeps text and categories for a final estimator that takes them.
                 names, table = self._member_columns(), np.hstack(answers)
                 frame = frame.rename({name: str(name) for name in frame.columns})

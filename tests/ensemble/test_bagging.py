@@ -16,9 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from fastml import linear_model
-from fastml.ensemble import BaggingClassifier, BaggingRegressor
+from fastml.ensemble import BaggingClassifier, BaggingRegressor, _jobs
 from fastml.ensemble._committee import Committee
 from fastml.ensemble._paths import neighbors
+from fastml.naive_bayes import GaussianNB as OwnBayes
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.resample import linear, lockstep
@@ -197,6 +198,28 @@ def test_sparse_rows_give_the_dense_answer(member):
         want = model.fit(inputs, LABELS).predict_proba(inputs)
         got = model.fit(sp.coo_matrix(inputs), LABELS).predict_proba(sp.csc_array(inputs))
         np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_a_frame_of_numbers_is_converted_once_and_checked_by_name():
+    frame, model = pd.DataFrame(X).add_prefix("x"), BaggingClassifier(OwnBayes(), random_state=0)
+    want = model.set_params(max_features=3).fit(X, LABELS).predict_proba(X)
+    np.testing.assert_array_equal(model.fit(frame, LABELS).predict_proba(frame), want)
+    assert not hasattr(model.estimators_[0], "feature_names_in_")
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame.iloc[:, ::-1])
+
+
+def test_threads_keep_the_order_the_settings_and_the_errors(monkeypatch):
+    monkeypatch.setattr(_jobs, "_WORTH_A_THREAD", -1)
+
+    def call(item):
+        return 1 / (item - 900), sklearn.get_config()["assume_finite"]
+
+    with sklearn.config_context(assume_finite=True):
+        got = list(_jobs.map_on_threads(call, range(100), 2))
+    assert got == [(1 / (item - 900), True) for item in range(100)]
+    with pytest.raises(ZeroDivisionError):
+        list(_jobs.map_on_threads(call, range(1000), 2))
 
 
 def test_missing_values_and_categories_reach_the_members():

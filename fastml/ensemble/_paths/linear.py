@@ -8,27 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastml._validation import as_matrix
 from fastml.ensemble._committee import Bags, Committee, Question, Tally
 from fastml.ensemble._jobs import map_on_threads
 from fastml.ensemble._members import fresh_copy
-from fastml.ensemble._paths.plain import Advance, Path, Task, fit_bag
+from fastml.ensemble._paths.matrix import MatrixCommittee, MatrixPath
+from fastml.ensemble._paths.plain import Advance, Task
 from fastml.linear_model._inputs import class_row_weights, naming_bad_values
 from fastml_kernels.descent.newton import CONVERGED
 from fastml_kernels.descent.predict import linear_scores
-from fastml_kernels.resample.boosting import Boosting, Rounds
 from fastml_kernels.resample.linear import LACKS_A_CLASS, fit_bags
 from fastml_kernels.stats.decisions import SCORES
 from fastml_kernels.stats.rows import make_rows
 
 _BLOCK_SCORES = 1 << 16
-
-
-class MatrixCommittee(Committee):
-    """Members that were fitted on a matrix of numbers, without column names."""
-
-    def read(self, X: Any) -> Any:
-        return as_matrix(X, sparse=True)
+_FEW_SCORES = 1 << 12
 
 
 @dataclass(eq=False)
@@ -47,6 +40,8 @@ class LinearCommittee(MatrixCommittee):
             return Tally.of_all(
                 _scores(X, coef.mean(axis=1), intercept.mean(axis=1), n_jobs), len(self)
             )
+        if len(coef) > 1 and X.shape[0] * len(coef) > _FEW_SCORES:
+            return super().tally(X, question, n_jobs)  # the members' own softmax is compiled
         step, stacked = max(256, _BLOCK_SCORES // intercept.size), coef.reshape(intercept.size, -1)
 
         def ask(start: int) -> tuple[NDArray, NDArray | None]:
@@ -96,11 +91,12 @@ def _shares(scores: NDArray, votes: bool) -> NDArray:
     return odds / odds.sum(axis=0)
 
 
-class LinearPath(Path):
+class LinearPath(MatrixPath):
     """Hands each member the whole of X, with its bag's counts as weights."""
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task._replace(X=as_matrix(task.X, sparse=True)))
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        return True
 
     def fit_bags(self, bags: Bags, advance: Advance) -> Committee:
         members, fit = [], functools.partial(self._fit, bags)
@@ -109,17 +105,13 @@ class LinearPath(Path):
             advance(1)
         return LinearCommittee(members, self.task.target.classes, bags, self.task.X.shape[1])
 
-    def fit_rounds(self, plan: Boosting, advance: Advance) -> tuple[Committee, Rounds]:
-        committee, rounds = super().fit_rounds(plan, advance)
-        return MatrixCommittee(committee.members, committee.classes, None), rounds
-
     def _fit(self, bags: Bags, place: int) -> Any:
-        member, X, (y, classes, codes), n_jobs, _ = self.task
+        X, (y, classes, codes) = self.task.X, self.task.target
         weights = bags.row_weights(place)
         n_seen = 0 if codes is None else np.count_nonzero(np.bincount(codes, weights))
         if bags.features is not None or (classes is not None and n_seen < max(2, len(classes))):
-            return fit_bag(self.task, bags, place)
-        return fresh_copy(member, n_jobs, bags.seeds[place]).fit(X, y, sample_weight=weights)
+            return self.fit_bag(bags, place)
+        return self.fit_bag.copy(bags.seeds[place]).fit(X, y, sample_weight=weights)
 
 
 class LogisticPath(LinearPath):
@@ -149,16 +141,14 @@ class LogisticPath(LinearPath):
         members = []
         for place, (point, n_iter, status) in enumerate(zip(*fits, strict=True)):
             if status == LACKS_A_CLASS:
-                members.append(fit_bag(self.task, bags, place))
+                members.append(self.fit_bag(bags, place))
                 continue
             fitted = copy.copy(model)
             fitted.coef_, fitted.intercept_ = model._coefficients(
                 solver.objective.rows, point, X.dtype
             )
             fitted.classes_, fitted.n_features_in_ = classes, X.shape[1]
-            fitted.random_state, fitted.n_iter_ = (
-                int(bags.seeds[place]),
-                np.array([n_iter], np.int32),
-            )
+            fitted.random_state = int(bags.seeds[place])
+            fitted.n_iter_ = np.array([n_iter], np.int32)
             members.append(fitted)
         return LinearCommittee(members, classes, bags, X.shape[1])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from scipy.special import gammainccinv
 from fastml._validation import as_matrix
 from fastml.ensemble._committee import Bags, Committee, Question, Tally
 from fastml.ensemble._members import fresh_copy, is_pairwise
-from fastml.ensemble._paths.plain import Advance, Path, Task, fit_bag
+from fastml.ensemble._paths.plain import Advance, BagFitter, Path, Task
 from fastml_kernels.resample.neighbors import (
     LANES,
     Answers,
@@ -32,7 +32,7 @@ _FITTED_METRICS = "seuclidean", "mahalanobis"
 
 @dataclass(eq=False)
 class NeighborCommittee(Committee):
-    """`members` is the training task. Fitting a member only copies its rows, so none is kept."""
+    """`members` is the training task. Fitting a member only copies its rows, so none is saved."""
 
     bags: Bags
     whole: Any  # the estimator on all rows
@@ -41,7 +41,16 @@ class NeighborCommittee(Committee):
         return len(self.bags.numbers)
 
     def member(self, place: int) -> Any:
-        return fit_bag(self.members, self.bags, place)
+        return self._fit_member(place)
+
+    @functools.cached_property
+    def _fit_member(self) -> Callable[[int], Any]:
+        """Members are kept once they are built, if all of them together are small."""
+        X, bags = self.members.X, self.bags
+        share = 1 if bags.features is None else bags.features.shape[1] / X.shape[1]
+        size = 8 * len(self) * bags.sampler.n_draws * (3 + share * X.size / X.shape[0])
+        fit = functools.partial(BagFitter(self.members), bags)
+        return functools.cache(fit) if size < _TABLE_BYTES / 2 else fit
 
     def read(self, X: Any) -> Any:
         return _as_points(X)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from fastml.ensemble._committee import Bags, Committee
 from fastml.ensemble._jobs import is_fastml, map_on_processes, map_on_threads
 from fastml.ensemble._members import (
+    Copier,
     Target,
     fit_member,
-    fresh_copy,
     is_pairwise,
     member_codes,
     member_output,
@@ -35,19 +35,26 @@ class Task(NamedTuple):
     params: dict[str, Any] | None = None  # for the member's `fit`
 
 
-def fit_bag(task: Task, bags: Bags, place: int) -> Any:
-    """Fit one member on its bag: on counts if it takes weights, or else on repeated rows."""
-    member, params = fresh_copy(task.member, task.n_jobs, bags.seeds[place]), task.params or {}
-    if takes_weights(member):
-        weights = bags.row_weights(place)
-        rows, params = np.flatnonzero(weights), {**params, "sample_weight": weights}
-    else:
-        rows = bags.rows(place, repeated=True)
-    columns = bags.columns(place)
-    if columns is not None:
-        narrow_to_columns(member, columns, task.X.shape[1], getattr(task.X, "columns", None))
-    columns = rows if is_pairwise(member) else columns
-    return fit_member(member, task.X, task.target, rows, columns, params)
+class BagFitter:
+    """Fits one member on its bag: on counts if it takes weights, or else on repeated rows."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self.copy = task, Copier(task.member, task.n_jobs)
+        self._takes_weights = takes_weights(task.member)
+        self._is_pairwise = is_pairwise(task.member)
+
+    def __call__(self, bags: Bags, place: int) -> Any:
+        task, member = self._task, self.copy(bags.seeds[place])
+        params, columns = task.params or {}, bags.columns(place)
+        if self._takes_weights:
+            weights = bags.row_weights(place)
+            rows, params = np.flatnonzero(weights), {**params, "sample_weight": weights}
+        else:
+            rows = bags.rows(place, repeated=True)
+        if columns is not None:
+            narrow_to_columns(member, columns, task.X.shape[1], getattr(task.X, "columns", None))
+        columns = rows if self._is_pairwise else columns
+        return fit_member(member, task.X, task.target, rows, columns, params)
 
 
 class Path:
@@ -55,6 +62,11 @@ class Path:
 
     def __init__(self, task: Task) -> None:
         self.task = task
+
+    @functools.cached_property
+    def fit_bag(self) -> BagFitter:
+        """The plain way to fit the member of one bag."""
+        return BagFitter(self.task)
 
     @classmethod
     def serves(cls, task: Task) -> bool:
@@ -65,7 +77,7 @@ class Path:
         """Fit a member on each bag, calling `advance(n)` for every n of them."""
         task, members = self.task, []
         spread = map_on_threads if is_fastml(task.member) else map_on_processes
-        fit = functools.partial(fit_bag, task, bags)
+        fit = functools.partial(self.fit_bag, bags)
         for member in spread(fit, range(len(bags.numbers)), task.n_jobs):
             members.append(member)
             advance(1)
@@ -88,14 +100,13 @@ class Path:
 
     def fit_weighted(self, weights: NDArray, seed: int) -> tuple[Any, NDArray]:
         """Return a member for `gather`, and its class numbers or values for the training rows."""
-        member, X, target, n_jobs, _ = self.task
-        member = fresh_copy(member, n_jobs, seed)
+        member, X, target = self.fit_bag.copy(seed), self.task.X, self.task.target
         rows = None if weights.all() or is_pairwise(member) else np.flatnonzero(weights)
         return self._judge(fit_member(member, X, target, rows, params={"sample_weight": weights}))
 
     def fit_drawn(self, bag: Bags) -> tuple[Any, NDArray]:
         """Like `fit_weighted`, on a single bag."""
-        return self._judge(fit_bag(self.task, bag, 0))
+        return self._judge(self.fit_bag(bag, 0))
 
     def gather(self, members: list[Any]) -> Committee:
         """Join the members of the rounds."""

@@ -26,6 +26,7 @@ from fastml_kernels.resample.trees import leaf_classes, on_columns, stump_forest
 from fastml_kernels.tree import LeafValues, apply_trees, sum_leaves
 from fastml_kernels.tree.forest import Forest, join_forests
 from fastml_kernels.tree.grow import grow_trees
+from fastml_kernels.tree.out_of_bag import out_of_bag_means
 from fastml_kernels.tree.training import Rules, TrainingSet
 
 
@@ -74,9 +75,14 @@ class TreeCommittee(Committee):
         return self.members.leaves.values.take(leaves)
 
     def tally(self, X: Any, question: Question, n_jobs: int | None) -> Tally:
-        if question.spread or question.out_of_bag:
+        if question.spread:
             return super().tally(X, question, n_jobs)
-        return Tally.of_all(self._forest(question.method).mean(self.read(X), n_jobs), len(self))
+        X, forest, bags = self.read(X), self._forest(question.method), self.bags
+        if not (question.out_of_bag and bags):
+            return Tally.of_all(forest.mean(X, n_jobs), len(self))
+        left_out = ((t, np.flatnonzero(bags.counts(t) == 0)) for t in range(len(self)))
+        mean, counts = out_of_bag_means(forest, X, left_out, n_jobs)
+        return Tally(counts[:, None].astype(np.float64), mean)
 
     def _forest(self, method: str) -> Forest:
         return self._voters if method == "predict" and self.classes is not None else self.members
@@ -154,9 +160,8 @@ class TreePath(Path):
                 self._data, rules, bags.seeds, weights, *drawn, bags.features, n_jobs, advance
             )
         parts = []
-        for place, seed in enumerate(
-            bags.seeds
-        ):  # a share of the rows is another count in each bag
+        # A share of the rows is another count in each bag.
+        for place, seed in enumerate(bags.seeds):
             weights = self._balanced(bags, place)
             features = None if bags.features is None else bags.features[[place]]
             rules = self._rules(weights, bags)
