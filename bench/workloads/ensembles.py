@@ -47,6 +47,8 @@ def bootstrapped(name, n, statistic, goal, method="percentile", ours=None, small
     """`ours` makes the statistic for fastml, where that differs."""
     n_samples, ours = 2 if statistic is pearson else 1, functools.cache(ours or (lambda: statistic))
 
+    batch_values = 200_000 if method == "BCa" else 500_000  # SciPy is quickest on batches in cache
+
     def library(module, make_statistic, data):
         samples, n_resamples = data
         run = functools.partial(
@@ -54,7 +56,7 @@ def bootstrapped(name, n, statistic, goal, method="percentile", ours=None, small
             samples,
             make_statistic(),
             n_resamples=n_resamples,
-            batch=max(1, 500_000 // len(samples[0])),  # SciPy is quickest on batches in cache
+            batch=max(1, batch_values // len(samples[0])),
             paired=n_samples == 2,
             method=method,
             rng=0,
@@ -180,8 +182,7 @@ WORKLOADS = [
     bootstrapped("Quantile 0.9", 1000, functools.partial(np.quantile, q=0.9), 100),
     bootstrapped("Correlation", 1000, pearson, 2, ours=lambda: "correlation"),
     bootstrapped("Numba statistic", 1000, mean_deviations, 2, ours=compiled_deviation),
-    # SciPy's jackknife is quadratic, so the ratio only grows beyond this size.
-    bootstrapped("BCa of a mean", 50_000, np.mean, 100, "BCa"),
+    bootstrapped("BCa of a mean", 100_000, np.mean, 100, "BCa"),
     ensemble(
         "Bagged KNN, 500 bags, 5,000 x 20",
         50,
@@ -196,7 +197,14 @@ WORKLOADS = [
         10,
         labelled(50_000, 20),
         bagging("tree.DecisionTreeClassifier", 30),
-        extra={INTEL: functools.partial(fit_and_predict, intel_forest, PACKAGES[INTEL])},
+    ),
+    ensemble(
+        "The same bags against a forest of binned trees on all features",
+        2,
+        labelled(50_000, 20),
+        bagging("tree.DecisionTreeClassifier", 30),
+        (),
+        {INTEL: functools.partial(fit_and_predict, intel_forest, PACKAGES[INTEL])},
     ),
     ensemble(
         "Bagged logistic, 100 bags, 100,000 x 20",

@@ -28,14 +28,14 @@ def whole(title, name, n_rows, result):
 
 
 WORKLOADS = [
-    whole("Text classification", "text_classification", 40_000, "F1 of logistic"),
-    whole("Mixed table", "mixed_table", 150_000, "forest AUC"),
-    whole("Tuned pipeline", "tuned_pipeline", 15_000, "test accuracy"),
-    whole("Clustering with PCA", "clustering", 300_000, "agreement with the true groups"),
+    whole("Text classification", "text_classification", 30_000, "F1 of logistic"),
+    whole("Mixed table", "mixed_table", 100_000, "forest AUC"),
+    whole("Tuned pipeline", "tuned_pipeline", 12_000, "test accuracy"),
+    whole("Clustering with PCA", "clustering", 200_000, "agreement with the true groups"),
     whole(
         "Calibration and inspection",
         "calibration_and_inspection",
-        100_000,
+        60_000,
         "log loss of the calibrated forest",
     ),
 ]

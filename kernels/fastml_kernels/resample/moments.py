@@ -22,17 +22,36 @@ _MOST_SUMS = 1 << 20
 
 
 @inline
-def _draw_places(size: int, n_draws: int, key: int, counter: int, places: Any) -> tuple[int, int]:
+def _seeded(key: int) -> Any:
+    words = v.iota(np.uint64, _WORDS)
+    a, b = random_bits(key, words), random_bits(key, words + _WORDS)
+    return a, b, random_bits(key, words + 2 * _WORDS), words
+
+
+@inline
+def _next_bits(state: Any) -> tuple[Any, Any]:
+    """Step Doty-Humphrey's SFC64 in each lane; unlike the hash, it needs no multiplication."""
+    a, b, c, counter = state
+    bits = a + b + counter
+    state = b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + bits, counter + 1
+    return v.reinterpret(bits, np.uint16), state
+
+
+@inline
+def _draw_places(size: int, n_draws: int, state: Any, places: Any) -> tuple[int, int, Any]:
     """Fill `places` with offsets of pairs below `size`; return how many, and the draws still due.
 
     Lemire's method on 16 bits: without the lowest remainders, every row is equally likely. A
-    rejected draw gets the pair of zeros that follows the block.
+    rejected draw gets the pair of zeros that follows the block. A whole block rejects none.
     """
-    counters, lane = v.iota(np.uint64, _WORDS) + counter, v.iota(np.uint16, _LANES)
-    unfair, filled = np.uint16(65536 % size), 0
+    lane, unfair = v.iota(np.uint16, _LANES), np.uint16(65536 % size)
+    filled = min(len(places), n_draws // _LANES * _LANES) if size == _BLOCK else 0
+    for at in range(0, filled, _LANES):
+        bits, state = _next_bits(state)
+        v.store(places, at, bits & (2 * _BLOCK - 2))
+    n_draws -= filled
     while n_draws > 0 and filled < len(places):
-        bits = v.reinterpret(random_bits(key, counters), np.uint16)
-        counters += _WORDS
+        bits, state = _next_bits(state)
         rows = v.convert((v.convert(bits, np.uint32) * np.uint16(size)) >> 16, np.uint16)
         taken = bits * size >= unfair
         if n_draws < _LANES:
@@ -40,7 +59,7 @@ def _draw_places(size: int, n_draws: int, key: int, counter: int, places: Any) -
         n_draws -= v.count_bits(v.mask_bits(taken))
         v.store(places, filled, v.where(taken, rows, size) * 2)
         filled += _LANES
-    return filled, n_draws
+    return filled, n_draws, state
 
 
 @inline
@@ -54,11 +73,10 @@ def _add_pair(pairs: Any, place: Any, paired: Any, sums: Any) -> Any:
 @inline
 def _add_draws(pairs: Any, paired: Any, size: int, n_draws: int, key: int, out: Any) -> None:
     """Draw from a block; add the sums of x, x^2 or, if `paired`, of x, y, x^2, y^2, xy."""
-    places, counter = v.stack_array(_PLACES, np.uint16), 0
+    places, state = v.stack_array(_PLACES, np.uint16), _seeded(key)
     a = b = c = d = v.splat(0.0, 2), v.splat(0.0, 2), 0.0
     while n_draws > 0:
-        filled, n_draws = _draw_places(size, n_draws, key, counter, places)
-        counter += filled // _LANES * _WORDS
+        filled, n_draws, state = _draw_places(size, n_draws, state, places)
         for at in range(np.uint64(0), np.uint64(filled), np.uint64(4)):
             a = _add_pair(pairs, places[at], paired, a)
             b = _add_pair(pairs, places[at + np.uint64(1)], paired, b)
