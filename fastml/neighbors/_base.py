@@ -99,7 +99,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """
         Q, is_graph = self._queries(X)
         k, own = self._neighbor_count() if n_neighbors is None else n_neighbors, X is None
-        if not isinstance(k, Integral):
+        if not isinstance(k, int | np.integer):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if k <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")

@@ -84,7 +84,10 @@ class ClassVoter(ClassifierMixin, Voter):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class with most votes, the first in a tie; for X=None, by leave-one-out."""
-        return self._labels(*self._ballots(X))
+        indices, weights = self._ballots(X)
+        if len(indices) == 1 and weights is None and not self.outputs_2d_:  # spares a kernel call
+            return self.classes_.take([np.bincount(self._codes.take(indices[0])).argmax()])
+        return self._labels(indices, weights)
 
     def predict_proba(self, X: Any) -> Any:
         """Return the classes' shares of the vote, (n_queries, n_classes), or a list by output."""

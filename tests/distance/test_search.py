@@ -12,7 +12,7 @@ from fastml_kernels.distance import NeighborIndex, routes
 from fastml_kernels.runtime import SERIAL
 from tests.reference import distance as naive
 
-ROUTES = "bytes", "dot", "direct", "tree"
+ROUTES = "bytes", "dot", "direct", "tree", "sieve"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,6 +29,8 @@ def on_route(route, X, metric="euclidean", p=2):
     index._routes._tree_may_pay = route == "tree"
     if route == "tree":
         index._routes._build_tree(SERIAL)
+    elif route == "sieve":
+        index._routes.best = lambda *_: routes.UNSCREENED
     else:
         index._routes._next_scan(SERIAL, ROUTES.index(route))
     return index
@@ -89,6 +91,7 @@ def test_sizes_around_the_tile_edges(route, n, d, m, k):
         ("bytes", "cosine", 2),
         ("dot", "cosine", 2),
         ("tree", "cosine", 2),
+        ("sieve", "cosine", 2),
         ("bytes", "sqeuclidean", 2),
         pytest.param("bytes", "manhattan", 1, marks=pytest.mark.portable),
         ("tree", "manhattan", 1),
@@ -103,7 +106,15 @@ def test_other_metrics(route, metric, p):
     assert_exact(on_route(route, data[:1000], metric, p), data[990:], 6, metric, p)
 
 
-@pytest.mark.parametrize("route", ["bytes", "tree"])
+@pytest.mark.parametrize("d", [64, 250, 900])
+def test_sums_that_wrap_around_lose_no_neighbour(d):
+    data = hard_data("normal", 1040, d).astype(np.float32)
+    data[1::2] = np.sign(data[1::2]) * np.where(np.arange(520) % 9 == 1, 3, 1)[:, None]
+    data[-6:] = np.sign(data[:6]) * np.array([[-4], [4], [-2], [2], [1], [0]])
+    assert_exact(on_route("bytes", data[:1000]), data[1000:], 5)
+
+
+@pytest.mark.parametrize("route", ["bytes", "tree", "sieve"])
 @pytest.mark.parametrize("by_distance", [False, True])
 def test_radius_includes_its_edge(route, by_distance):
     data = hard_data("grid", 2300, 4)
@@ -127,7 +138,8 @@ def test_routes_chosen_for_large_input(kind, d):
     want = naive.nearest(data[-20:], index.X, 3)
     np.testing.assert_array_equal(indices[-20:], want[1])
     np.testing.assert_array_equal(distances[-20:], want[0])
-    assert_exact(index, data[-2:], 3)  # the threads share out the points
+    for searched in index, on_route("sieve", index.X):
+        assert_exact(searched, data[-2:], 3)  # the threads share out the points
 
 
 @pytest.mark.parametrize("scale", [1e200, 1e-200])
@@ -142,7 +154,8 @@ def test_values_past_float64_squares(scale):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_sparse_rows_match_dense_ones(metric):
     rng = np.random.default_rng(0)
-    data = rng.integers(-3, 4, (4200, 30)) * (rng.random((4200, 30)) < 0.15) * 1.0
+    shares = np.geomspace(0.01, 0.6, 30)  # rare features and common ones
+    data = rng.integers(-3, 4, (4200, 30)) * (rng.random((4200, 30)) < shares) * 1.0
     X, Q = data[:3000], data[2900:]
     index = pickle.loads(pickle.dumps(NeighborIndex(scipy.sparse.csr_array(X), metric)))
     want_distances, want = naive.nearest(Q, X, 40, metric)

@@ -10,7 +10,7 @@ from fastml_kernels.distance.routes import UNSCREENED, Route
 from fastml_kernels.distance.sparse import CsrRows, SparseSpace, cut
 from fastml_kernels.runtime import Team, frozen
 
-_BLOCK_SIZE = 1 << 20
+_BLOCK_SIZE = 1 << 21
 _MOST_QUERIES = 1024
 
 # (team, all queries, a slice of them, a slice of the points) -> that block of distances
@@ -19,6 +19,8 @@ Measure = Callable[[Team, Any, slice, slice], np.ndarray]
 
 class BlockRoutes:
     """Stands in for `Routes`, with a single route."""
+
+    first_batch = _MOST_QUERIES  # each block returns to Python anyway
 
     def __init__(self, measure: Measure, n_points: int) -> None:
         self._measure, self._n = measure, n_points

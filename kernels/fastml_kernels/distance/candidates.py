@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.distance.coding import CodedRow, code_row
-from fastml_kernels.distance.tile import empty_codes
+from fastml_kernels.distance.tile import empty_codes, scalar_dtype
 from fastml_kernels.runtime import helper, inline
 from fastml_kernels.runtime.vector import (
     count_bits,
@@ -57,7 +57,7 @@ class Search(NamedTuple):
 
 def empty_candidates(screen: Any, n_slots: int, capacity: int) -> Candidates:
     """Return scratch whose lists hold `capacity` points before they must be settled."""
-    dtype, shape = screen.panels.dtype, (n_slots, capacity + OVERHANG)
+    dtype, shape = scalar_dtype(screen), (n_slots, capacity + OVERHANG)
     return Candidates(
         empty_codes(screen, n_slots),
         np.empty((n_slots, 4)),

@@ -1,13 +1,16 @@
-"""Offering every point to a collector, with no screen: for small jobs and ready distances."""
+"""Passing over every pair with nothing packed: for few queries and for ready distances."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.distance.sieves import SIFTED
 from fastml_kernels.runtime import Team, inline, parallel, plugin
+from fastml_kernels.runtime.vector import load_first, lowest_bit, mask_bits
 
 _U = np.uint64
 _PAIRS_PER_TASK = 1 << 14
+_CACHED_VALUES = 1024  # for each of the rows sifted at once, while the queries pass over them
 
 
 @plugin
@@ -33,6 +36,13 @@ class Block(NamedTuple):
     def distance(self, q: int, i: int) -> float:
         return self.values[_U(q - self.top), _U(i - self.left)]
 
+    def limit(self, distance: float) -> float:
+        return distance
+
+    def sift(self, q: int, i: int, limit: float) -> int:
+        row, at = self.values[_U(q - self.top)], i - self.left
+        return mask_bits(load_first(row, at, len(row) - at, SIFTED) <= limit)
+
 
 @inline
 def _share(task: int, n_tasks: int, start: int, stop: int) -> Any:
@@ -41,25 +51,31 @@ def _share(task: int, n_tasks: int, start: int, stop: int) -> Any:
 
 
 @parallel
-def _offer(task: int, worker: int, source: Any, collector: Any, plan: tuple[int, ...]) -> None:
-    top, bottom, left, right, n, n_groups, n_parts, part_rows = plan
+def _offer(task: int, worker: int, sieve: Any, collector: Any, plan: tuple[int, ...]) -> None:
+    top, bottom, left, right, n, n_groups, n_parts, part_rows, step = plan
     group, part = divmod(task, n_parts)
-    for q in _share(group, n_groups, top, bottom):
-        out = q + part * part_rows
-        if left == 0:
-            collector.begin(out)
-        bound = collector.bound(out)
-        for i in _share(part, n_parts, left, right):
-            distance = source.distance(q, i)
-            if distance <= bound and collector.offer(worker, out, distance, i):
-                bound = collector.bound(out)
-        if right == n:
-            collector.end(out)
+    points = _share(part, n_parts, left, right)
+    for start in range(points.start, max(points.stop, points.start + 1), step):
+        stop = min(points.stop, start + step)
+        for q in _share(group, n_groups, top, bottom):
+            out = q + part * part_rows
+            if left == 0 and start == points.start:
+                collector.begin(out)
+            limit = sieve.limit(collector.bound(out))
+            for first in range(start, stop, SIFTED):
+                passed = sieve.sift(q, first, limit)
+                while passed and first + lowest_bit(passed) < stop:
+                    i = first + lowest_bit(passed)
+                    if collector.offer(worker, out, sieve.distance(q, i), i):
+                        limit = sieve.limit(collector.bound(out))
+                    passed &= passed - _U(1)
+            if right == n and stop == points.stop:
+                collector.end(out)
 
 
 def offer_all(
     team: Team,
-    source: Pairs | Block,
+    sieve: Any,
     collector: Any,
     spans: tuple[int, int, int, int, int],
     n_parts: int = 1,
@@ -67,11 +83,13 @@ def offer_all(
 ) -> None:
     """Offer a collector the spans (first query, stop, first point, stop, number of all points).
 
-    Part p of the points goes to the collector's rows from p * part_rows on.
+    `sieve` is a `Block` or comes from `make_sieve`. Part p of the points goes to the collector's
+    rows from p * part_rows on.
     """
-    top, bottom, left, right, _ = spans
-    n_groups = min(bottom - top, (bottom - top) * (right - left) // _PAIRS_PER_TASK + 1)
-    _offer(team, n_groups * n_parts, source, collector, (*spans, n_groups, n_parts, part_rows))
+    n_groups = min(spans[1] - spans[0], -(-team.size // n_parts))
+    step = spans[4] if type(sieve) is Block else SIFTED * (_CACHED_VALUES // sieve.X.shape[1] + 1)
+    plan = *spans, n_groups, n_parts, part_rows, step
+    _offer(team, n_groups * n_parts, sieve, collector, plan)
 
 
 @parallel

@@ -1,7 +1,6 @@
 """Exact neighbour search."""
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +11,15 @@ from numpy.typing import ArrayLike
 from fastml_kernels.distance.blocks import BlockRoutes, sparse_measure
 from fastml_kernels.distance.checks import as_output, as_rows
 from fastml_kernels.distance.collectors import NOBODY, NearestCollector
-from fastml_kernels.distance.exhaustive import Pairs, offer_all
+from fastml_kernels.distance.exhaustive import offer_all
 from fastml_kernels.distance.metrics import make_metric
 from fastml_kernels.distance.radius import Neighborhoods, Pools
 from fastml_kernels.distance.routes import Routes, is_small
+from fastml_kernels.distance.sieves import make_sieve
 from fastml_kernels.distance.sparse import SparseSpace
 from fastml_kernels.distance.survey import first_copies, typical_copies
 from fastml_kernels.runtime import SERIAL, frozen, paced, threads
 
-_FIRST_BATCH = 48  # queries for each thread; small, since it tries the route out
 _FEW_QUERIES = 24  # for each thread; with fewer, the threads share out the points instead
 
 
@@ -60,14 +59,14 @@ class NeighborIndex:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the float64 distances and int64 indices, each (m, k), of the nearest points."""
         (Q, m), n = self._queries(Q), self.X.shape[0]
-        if not (isinstance(k, numbers.Integral) and 1 <= k <= n):
+        if not (isinstance(k, int | np.integer) and 1 <= k <= n):
             raise ValueError(f"k must be a whole number from 1 to {n}, got {k!r}.")
         shape = m, int(k)
         found = NearestCollector(
             as_output(out[0], shape, np.float64), as_output(out[1], shape, np.int64)
         )
         if self._metric is not None and is_small(self.X, m):
-            offer_all(SERIAL, Pairs(self._metric, self.X, Q), found, (0, m, 0, n, n))
+            offer_all(SERIAL, make_sieve(self._metric, self.X, Q), found, (0, m, 0, n, n))
         elif self._is_crowded(*shape):
             rows = first_copies(self.X, int(k))
             NeighborIndex(self.X[rows], *self._arguments)._search(Q, found, n_jobs)
@@ -90,7 +89,7 @@ class NeighborIndex:
             pools = Pools(team, frozen(np.broadcast_to(radii, m)))
             route = routes.best(team, m, 0)
             order = routes.order(team, route, Q, m)
-            for start, stop in paced(m, _FIRST_BATCH * team.size):
+            for start, stop in paced(m, routes.first_batch * team.size):
                 while True:
                     collector = pools.collector(stop - start)
                     if not routes.run(team, route, (Q, collector, 0), order[start:stop], 1):
@@ -130,7 +129,7 @@ class NeighborIndex:
             if n_parts > 1:
                 found = NearestCollector(*(np.empty((n_parts * m, k), a.dtype) for a in out))
             order = routes.order(team, route, Q, m)
-            for start, stop in paced(m, _FIRST_BATCH * team.size):
+            for start, stop in paced(m, routes.first_batch * team.size):
                 while not routes.run(team, route, (Q, found, k), order[start:stop], n_parts):
                     route = routes.after(team, route)
         if n_parts > 1:

@@ -13,11 +13,12 @@ import numpy as np
 
 from fastml_kernels.distance import screens
 from fastml_kernels.distance.coding import bounding_box
-from fastml_kernels.distance.exhaustive import Pairs, offer_all
+from fastml_kernels.distance.exhaustive import offer_all
 from fastml_kernels.distance.kdtree import search_tree
 from fastml_kernels.distance.kdtree_build import build_tree
 from fastml_kernels.distance.norms import MismatchNorm, SquareNorm, SumNorm
 from fastml_kernels.distance.scan import scan
+from fastml_kernels.distance.sieves import make_sieve
 from fastml_kernels.distance.survey import intrinsic_dimension
 from fastml_kernels.runtime import Team
 
@@ -26,8 +27,8 @@ _FEW_FEATURES, _MOST_TREE_FEATURES, _MOST_TREE_DIMENSION = 8, 128, 9.0
 _LEAST_TREE_ROWS, _MOST_TREE_NEIGHBORS = 2048, 512
 _NANOSECONDS_PER_COORDINATE = 0.15  # in a leaf of the tree
 _LEAST_ORDERED_QUERIES = 20_000
-_SMALL_JOB = 300_000
-_UNSCREENED_QUERIES = 3  # about what building a screen costs
+_SMALL_JOB = 1_500_000
+_UNSCREENED_QUERIES = 24  # about what building a screen costs
 
 
 class Route(NamedTuple):
@@ -42,12 +43,14 @@ UNSCREENED = Route(None, None, -1)
 
 
 def is_small(X: np.ndarray, n_queries: int) -> bool:
-    """Tell whether measuring every pair takes less time than setting up a scan."""
+    """Tell whether sifting every pair takes less time than setting up a scan."""
     return n_queries * len(X) * (X.shape[1] + 32) < _SMALL_JOB
 
 
 class Routes:
     """Chooses, builds and runs the routes over one set of points."""
+
+    first_batch = 48  # queries for each thread; few, since they try the route out
 
     def __init__(self, X: np.ndarray, metric: Any) -> None:
         self._X, self._metric = X, metric
@@ -88,7 +91,8 @@ class Routes:
         (n, d), (Q, collector, k) = self._X.shape, job
         if route is UNSCREENED:
             spans = int(queries[0]), int(queries[-1]) + 1, 0, n, n
-            offer_all(team, Pairs(self._metric, self._X, Q), collector, spans, n_parts, len(Q))
+            sieve = make_sieve(self._metric, self._X, Q)
+            offer_all(team, sieve, collector, spans, n_parts, len(Q))
             return True
         search = route.screen, self._X, Q, collector
         n_queries = len(queries) + 8  # a few odd queries do not condemn a route

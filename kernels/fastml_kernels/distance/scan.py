@@ -16,6 +16,7 @@ from fastml_kernels.distance.candidates import (
 from fastml_kernels.distance.tile import TILE_REGISTERS, TILE_ROWS, store_tile, sweep
 from fastml_kernels.runtime import Team, helper, inline, parallel
 from fastml_kernels.runtime.vector import (
+    convert,
     iota,
     lanes,
     load,
@@ -57,9 +58,10 @@ def _list_hits(search: Search, slot: int, panel: int, tile: np.ndarray, offset: 
     """Append the points of a panel that pass a slot's limit; return the list's length."""
     waiting, at = search.waiting, _U(slot)
     values, rows, count = waiting.values[at], waiting.rows[at], waiting.counts[at]
-    one, width = lanes(tile), lanes(tile, TILE_REGISTERS)
+    one, width = lanes(values), lanes(tile, TILE_REGISTERS)
     for lane in range(0, width, one):
-        value, row = load(tile, offset + lane), iota(np.int32, one) + (panel * width + lane)
+        value = convert(load(tile, offset + lane, one), values)
+        row = iota(np.int32, one) + (panel * width + lane)
         passed = (value <= waiting.limits[at]) & (row < len(search.X))
         count = append(values, rows, count, passed, value, row)
     waiting.counts[at] = count

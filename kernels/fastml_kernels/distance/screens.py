@@ -30,18 +30,33 @@ from fastml_kernels.runtime.vector import convert, maximum, minimum, reinterpret
 from fastml_kernels.runtime.vector.packing import (
     HAS_BYTE_ARITHMETIC,
     LARGEST_DOT_BYTE,
+    PREFERS_BYTE_PAIRS,
     add_byte_dot,
     add_byte_gaps,
+    add_byte_pairs,
 )
 
 _FAR = 2.0**40  # coded points lie within 2 of the origin; clipping keeps queries' squares finite
 _MOST_BYTE_FEATURES = 16_000  # sums of byte products must fit in int32
+_LARGEST_WORD = 32767.0
+_LEAST_PAIR_SCALE = 0.8  # of the bytes' own; a coarser grid passes too many points
 _MARGIN = 1 + 1e-9  # for the float64 arithmetic of the distance and of the limit
 
 
 @inline
 def _coded_reach(coder: Coder, distance: float) -> float:
     return coder.metric.reach(distance, len(coder.centre)) * coder.scale * _MARGIN
+
+
+@inline
+def _grid_limit(screen: Any, query: CodedRow, distance: float) -> float:
+    """Bound (|x - q|^2 - |q|^2) / 2 for rows rounded to a grid that holds every point."""
+    # What clipping cut off the query lies between it and every point.
+    inside = sqrt(maximum(0.0, _coded_reach(screen.coder, distance) ** 2 - query.outside))
+    if not query.outside < 1e12:  # too far out for that difference to keep its digits
+        inside = np.inf
+    reach = inside + query.rounding + screen.rounding + 1e-3
+    return (reach * reach - query.squares) / 2 + 1
 
 
 @inline
@@ -83,12 +98,41 @@ class ByteDotScreen(NamedTuple):
         return q ^ 0x7F7F7F7F
 
     def limit(self, query: CodedRow, distance: float) -> float:
-        # What clipping cut off the query lies between it and every point.
-        inside = sqrt(maximum(0.0, _coded_reach(self.coder, distance) ** 2 - query.outside))
-        if not query.outside < 1e12:  # too far out for that difference to keep its digits
-            inside = np.inf
-        reach = inside + query.rounding + self.rounding + 1e-3
-        return minimum((reach * reach - query.squares) / 2 + 1, 2.0**31 - 1)
+        return minimum(_grid_limit(self, query, distance), 2.0**31 - 1)
+
+
+@plugin
+class BytePairScreen(NamedTuple):
+    """Like `ByteDotScreen`, with sums of 16 bits: twice as quick on AVX2 without VNNI.
+
+    Points are signed, from -64 to 63, and the tile multiplies x by 63 - q. No value lies below
+    -|q|^2 / 2, so where that fits, a sum that wraps around only comes out too low, and passes.
+    """
+
+    coder: Coder
+    panels: np.ndarray
+    starts: np.ndarray
+    rounding: float
+
+    def put(self, codes: np.ndarray, row: int, j: int, x: Any) -> Any:
+        code = rint(x)
+        pairs = reinterpret(convert(convert(code, np.int32), np.uint8), np.uint16)
+        store(codes, row + (j >> 1), convert(pairs, codes))
+        return code
+
+    def start(self, row: CodedRow) -> int:
+        return np.int64(np.floor(row.squares / 2) - 63 * row.sum)
+
+    def step(self, total: Any, x: Any, q: Any) -> Any:
+        return add_byte_pairs(total, x, q)
+
+    def flip(self, q: Any) -> Any:
+        return (q & 0x7F7F ^ 0x3F3F) * 0x10001
+
+    def limit(self, query: CodedRow, distance: float) -> float:
+        if query.squares > 2 * _LARGEST_WORD:
+            return _LARGEST_WORD
+        return minimum(_grid_limit(self, query, distance), _LARGEST_WORD)
 
 
 @plugin
@@ -187,6 +231,35 @@ class DirectScreen(NamedTuple):
         return self.value_within(query, reach + query.rounding + self.rounding + 2 * floor)
 
 
+def _sample(metric: Any, X: np.ndarray) -> np.ndarray:
+    """Return some rows, after the metric's row factors."""
+    sample = spaced_rows(X)
+    if isinstance(metric, CosineMetric):
+        sample /= np.abs(sample).max(axis=1, keepdims=True) + 1e-300
+        sample /= np.linalg.norm(sample, axis=1, keepdims=True) + 1e-300
+    return sample
+
+
+def _pair_coder(grid: Coder, X: np.ndarray, box: np.ndarray) -> Coder | None:
+    """Centre a byte grid, and coarsen it until sums seldom wrap; None if that loses too much."""
+    sample = (_sample(grid.metric, X) - box[0]) * grid.scale
+    spans = (box[1] - box[0]) * grid.scale
+    centre = np.clip(sample.mean(axis=0), spans - 63, 64)
+    sample -= centre
+    halves = np.einsum("ij,ij->i", sample, sample) / 2
+    farthest = (halves - np.einsum("ij,kj->ik", sample[::16], sample)).max()
+    share = (_LARGEST_WORD / max(_LARGEST_WORD, 1.25 * halves.max(), 1.1 * farthest)) ** 0.5
+    if share < _LEAST_PAIR_SCALE:
+        return None
+    steps = np.clip(np.rint(centre * share), np.ceil(spans * share - 1e-9) - 63, 64)
+    scale = grid.scale * share
+    origin = box[0] + steps / scale
+    # Far from zero, rounding the origin could push points off the grid.
+    ends = (box - origin) * scale
+    fits = ends.min() > -64 - 1e-6 and ends.max() < 63 + 1e-6
+    return make_coder(grid.metric, origin, scale, -64, 63) if fits else None
+
+
 def byte_screen(team: Team, metric: Any, X: np.ndarray, box: np.ndarray) -> Any:
     """Return a packed screen on the grid that spans `box`, or None where there is none."""
     kind = type(metric.norm)
@@ -199,8 +272,11 @@ def byte_screen(team: Team, metric: Any, X: np.ndarray, box: np.ndarray) -> Any:
     # Whole numbers lose nothing on a grid with a whole number of steps between them.
     whole = span <= top and (box == np.rint(box)).all()
     coder = make_coder(metric, box[0], top // span if whole else top / span, 0, top)
-    if kind is SquareNorm:
-        screen: Any = ByteDotScreen(coder, *empty_panels(X.shape, np.int32, 4), 0.0)
+    screen: Any
+    if kind is SquareNorm and PREFERS_BYTE_PAIRS and (pairs := _pair_coder(coder, X, box)):
+        screen = BytePairScreen(pairs, *empty_panels(X.shape, np.int16, 2), 0.0)
+    elif kind is SquareNorm:
+        screen = ByteDotScreen(coder, *empty_panels(X.shape, np.int32, 4), 0.0)
     else:
         screen = ByteGapScreen(coder, *empty_panels(X.shape, np.int64, 8), 0.0)
     return screen._replace(rounding=pack(team, screen, X))
@@ -210,11 +286,7 @@ def central_coder(metric: Any, X: np.ndarray, box: np.ndarray) -> Coder | None:
     """Return a coder that puts the origin amid the rows, or None if differences overflow."""
     if np.abs(box).max() > 1e307:
         return None
-    sample = spaced_rows(X)
-    if isinstance(metric, CosineMetric):
-        sample /= np.abs(sample).max(axis=1, keepdims=True) + 1e-300
-        sample /= np.linalg.norm(sample, axis=1, keepdims=True) + 1e-300
-    centre = middle(sample)
+    centre = middle(_sample(metric, X))
     return make_coder(metric, centre, unit_scale(np.abs(box - centre).max()), -_FAR, _FAR)
 
 

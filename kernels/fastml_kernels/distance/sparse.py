@@ -1,9 +1,9 @@
 """Distances between sparse rows.
 
 The terms of a pair merge to total(x) + total(q) - 2 overlap(x, q), and only the features that
-both hold overlap. A few points are spread over the lanes of a table with one line for each
-feature that any of them holds; each query then adds one line for each of its values. An entry
-that cancels is measured again on its own.
+both hold overlap. A block of points is indexed by feature: a list for each rare one, and a dense
+line for each common one. Either way a query adds the same terms in the same order, so a distance
+does not depend on the block. An entry that cancels is measured again on its own.
 """
 
 from typing import Any, NamedTuple
@@ -33,15 +33,22 @@ from fastml_kernels.runtime.vector import (
     mask_bits,
     maximum,
     minimum,
+    prefetch,
     splat,
     sqrt,
+    stack_array,
     store,
     store_first,
     where,
 )
+from fastml_kernels.runtime.vector.packing import unfused
 
 _U = np.uint64
-_LANES = REGISTER_BYTES // 2
+_LANES = REGISTER_BYTES // 4
+_LEAST_BLOCK, _MOST_BLOCK = 256, 1024
+_COMMON = 8  # a feature that one point in this many holds gets a line
+_LINE = 2**32 - 1
+_AHEAD, _FEW_QUERIES = 4, 32
 _CANCELLED = 1e-4
 _SPARE_FEATURES = 1 << 16
 
@@ -49,7 +56,7 @@ _SPARE_FEATURES = 1 << 16
 @plugin
 class _Product(NamedTuple):
     def add(self, overlap: Any, x: Any, q: float) -> Any:
-        return overlap + x * q
+        return overlap + unfused(x * q)
 
 
 @plugin
@@ -80,8 +87,11 @@ class _Sheet(NamedTuple):
     X: CsrRows
     Q: CsrRows
     out: np.ndarray
-    lines: np.ndarray  # (workers, features), each one's line in the table, or 0
-    tables: np.ndarray  # (workers, lines, _LANES); line 0 stays zero
+    # For each worker:
+    spans: np.ndarray  # (features, 2), a list's (start, stop), or (line, _LINE); zero between tasks
+    places: np.ndarray  # the lists' points, from 1 on
+    values: np.ndarray
+    lines: np.ndarray  # (lines, block)
 
 
 @kernel
@@ -114,32 +124,57 @@ def _merged_terms(norm: Any, X: CsrRows, i: int, Q: CsrRows, q: int) -> float:
 
 
 @helper
-def _spread(X: CsrRows, left: int, count: int, lines: np.ndarray, table: np.ndarray) -> None:
-    used = 0
-    for lane in range(count):
-        for at in range(X.starts[left + lane], X.starts[left + lane + 1]):
-            column = X.columns[at]
-            if not lines[column]:
-                used += 1
-                lines[column] = used
-                store(table, used * _LANES, splat(0.0, _LANES))
-            table[lines[column], _U(lane)] = X.values[at]
+def _index(sheet: _Sheet, worker: int, left: int, count: int) -> None:
+    """Fill a worker's lists and lines from `count` points."""
+    X, spans, lines = sheet.X, sheet.spans[worker], sheet.lines[worker]
+    places, values, n_listed, n_lines = sheet.places[worker], sheet.values[worker], 1, 0
+    for at in range(X.starts[left], X.starts[left + count]):
+        spans[X.columns[at], 1] += 1
+    for place in range(count):
+        for at in range(X.starts[left + place], X.starts[left + place + 1]):
+            span = spans[X.columns[at]]
+            if span[0] == 0 and span[1] != _LINE:  # first seen, and span[1] is its count
+                if span[1] * _COMMON >= lines.shape[1]:
+                    for lane in range(0, lines.shape[1], _LANES):
+                        store(lines[n_lines], lane, splat(0.0, _LANES))
+                    span[0], span[1], n_lines = n_lines, _LINE, n_lines + 1
+                else:
+                    span[0], span[1], n_listed = n_listed, n_listed, n_listed + np.int64(span[1])
+            if span[1] == _LINE:
+                lines[span[0], _U(place)] = X.values[at]
+            else:
+                places[span[1]], values[span[1]] = place, X.values[at]
+                span[1] += 1
 
 
-@parallel
-def _fill(task: int, worker: int, sheet: _Sheet, first_group: int, n_parts: int) -> None:
+@helper
+def _add_overlaps(sheet: _Sheet, worker: int, q: int, sums: np.ndarray) -> None:
+    Q, spans, lines = sheet.Q, sheet.spans[worker], sheet.lines[worker]
+    places, values, last = sheet.places[worker], sheet.values[worker], _U(len(Q.columns) - 1)
+    for at in range(Q.starts[q], Q.starts[q + 1]):
+        prefetch(spans, 2 * Q.columns[minimum(at + _U(2 * _AHEAD), last)])
+        ahead = spans[Q.columns[minimum(at + _U(_AHEAD), last)], 0]
+        prefetch(places, ahead)
+        prefetch(values, ahead)
+        start, stop, value = spans[Q.columns[at], 0], spans[Q.columns[at], 1], Q.values[at]
+        if stop == _LINE:
+            for lane in range(0, lines.shape[1], _LANES):
+                line = load(lines[start], lane, _LANES)
+                store(sums, lane, sheet.overlap.add(load(sums, lane, _LANES), line, value))
+        else:
+            for entry in range(_U(start), _U(stop)):
+                sums[places[entry]] = sheet.overlap.add(sums[places[entry]], values[entry], value)
+
+
+@helper
+def _finish(sheet: _Sheet, q: int, first: int, count: int, sums: np.ndarray) -> None:
+    """Turn a query's overlaps with `count` points into distances, and leave them zero."""
     X, Q, out, metric = sheet.X, sheet.Q, sheet.out, sheet.metric
-    lines, table, (m, n) = sheet.lines[worker], sheet.tables[worker], out.shape
-    group, part = divmod(task, n_parts)
-    left = (first_group + group) * _LANES
-    count = min(_LANES, n - left)
-    _spread(X, left, count, lines, table)
-    totals = load_first(X.totals, left, count, _LANES)
-    for q in range(part * m // n_parts, (part + 1) * m // n_parts):
-        overlap = splat(0.0, _LANES)
-        for at in range(Q.starts[q], Q.starts[q + 1]):
-            x = load(table, lines[Q.columns[at]] * _LANES, _LANES)
-            overlap = sheet.overlap.add(overlap, x, Q.values[at])
+    for left in range(first, first + count, _LANES):
+        n_left = first + count - left
+        totals = load_first(X.totals, left, n_left, _LANES)
+        overlap = load(sums, left - first, _LANES)
+        store(sums, left - first, splat(0.0, _LANES))
         if sheet.angular:
             lengths = sqrt(totals * Q.totals[q])
             distances = 1 - where(lengths > 0, overlap / lengths, 0.0)
@@ -148,13 +183,30 @@ def _fill(task: int, worker: int, sheet: _Sheet, first_group: int, n_parts: int)
             merged = totals + Q.totals[q] - 2 * overlap
             distances = metric.finish(merged, sheet.unscale)
             doubted = mask_bits(merged < (totals + Q.totals[q]) * _CANCELLED)
-        store_first(out, q * n + left, count, convert(distances, out))
-        while doubted and lowest_bit(doubted) < count:
+        if n_left >= _LANES:
+            store(out, q * out.shape[1] + left, convert(distances, out))
+        else:
+            store_first(out, q * out.shape[1] + left, n_left, convert(distances, out))
+        while doubted and lowest_bit(doubted) < n_left:
             i = left + lowest_bit(doubted)
             out[q, i] = metric.finish(_merged_terms(metric.norm, X, i, Q, q), sheet.unscale)
             doubted &= doubted - _U(1)
+
+
+@parallel
+def _fill(task: int, worker: int, sheet: _Sheet, first_block: int, n_parts: int) -> None:
+    X, (m, n), size = sheet.X, sheet.out.shape, sheet.lines.shape[2]
+    block, part = divmod(task, n_parts)
+    left = (first_block + block) * size
+    count, sums = min(size, n - left), stack_array(_MOST_BLOCK, np.float64)
+    _index(sheet, worker, left, count)
+    for lane in range(0, size, _LANES):
+        store(sums, lane, splat(0.0, _LANES))
+    for q in range(part * m // n_parts, (part + 1) * m // n_parts):
+        _add_overlaps(sheet, worker, q, sums)
+        _finish(sheet, q, left, count, sums)
     for at in range(X.starts[left], X.starts[left + count]):
-        lines[X.columns[at]] = 0
+        sheet.spans[worker, X.columns[at], 0] = sheet.spans[worker, X.columns[at], 1] = 0
 
 
 class SparseSpace:
@@ -191,17 +243,23 @@ class SparseSpace:
     def distances(self, team: Team, Q: CsrRows, X: CsrRows, out: np.ndarray) -> None:
         """Fill out[q, i]. One of Q and X is `points` or a `cut` of them."""
         m, n = out.shape
-        if m < min(n, _LANES):  # spreading costs more than a pass over the rows
+        if m < min(n, _FEW_QUERIES):  # indexing costs more than a pass over the rows
             turned = np.empty((n, m), out.dtype)
             self.distances(team, X, Q, turned)
             out[:] = turned.T
             return
-        n_lines = int(np.diff(X.starts[np.r_[0:n:_LANES, n]]).max())
-        lines = np.zeros((team.size, self._width), np.uint32)
-        tables = aligned_empty((team.size, min(n_lines, self._width) + 1, _LANES), np.float64)
-        tables[:, 0] = 0
-        kind = self._metric, self._overlap, self._angular, 1 / self._scale
-        sheet, n_groups = _Sheet(*kind, X, Q, out, lines, tables), -(-n // _LANES)
-        n_parts = team.size if n_groups < 4 * team.size else 1
-        for start, stop in paced(n_groups, 4 * team.size):
+        size = min(n, _MOST_BLOCK, max(_LEAST_BLOCK, -(-n // team.size)))
+        size = -(-size // _LANES) * _LANES
+        n_values = int(np.diff(X.starts[np.r_[0:n:size, n]]).max())
+        n_lines = min(self._width, n_values * _COMMON // size)
+        sheet = _Sheet(
+            *(self._metric, self._overlap, self._angular, 1 / self._scale, X, Q, out),
+            np.zeros((team.size, self._width, 2), np.uint32),
+            np.empty((team.size, n_values + 1), np.uint16),
+            np.empty((team.size, n_values + 1)),
+            aligned_empty((team.size, n_lines, size), np.float64),
+        )
+        n_blocks = -(-n // size)
+        n_parts = -(-team.size // n_blocks)
+        for start, stop in paced(n_blocks, team.size):
             _fill(team, (stop - start) * n_parts, sheet, start, n_parts)

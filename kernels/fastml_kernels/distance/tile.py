@@ -62,9 +62,14 @@ def empty_panels(shape: tuple[int, int], dtype: Any, per_unit: int = 1) -> tuple
     return panels, starts
 
 
+def scalar_dtype(screen: Any) -> np.dtype:
+    """Return the dtype for a screen's codes and values outside the tile: 32 bits or more."""
+    return np.dtype(np.int32) if screen.panels.itemsize < 4 else screen.panels.dtype
+
+
 def empty_codes(screen: Any, n_slots: int) -> np.ndarray:
     """Return zeroed room for coded rows."""
-    return np.zeros((n_slots, padded(screen.panels.shape[1])), screen.panels.dtype)
+    return np.zeros((n_slots, padded(screen.panels.shape[1])), scalar_dtype(screen))
 
 
 @parallel

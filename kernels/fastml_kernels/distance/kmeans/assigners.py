@@ -47,6 +47,7 @@ class BoundedAssigner:
         # An odd number of cache lines keeps the rows of `bounds` in different cache sets.
         self._block = block = (min(2048, max(256, n // (4 * team.size))) // 16 | 1) * 16
         self._lost = np.zeros(-(-n // block), np.int64)
+        self._rests = np.zeros_like(self._lost)
         self._labels = np.zeros(len(self._lost) * block, np.int32)
         self.labels = self._labels[:n]
         rooms = len(self._lost) if repeated else team.size
@@ -69,7 +70,7 @@ class BoundedAssigner:
             moves, self._scale = None, unit_scale(extent)
             if self._origin.dtype == np.float32:
                 self._scale = min(max(self._scale, 2.0**-120), 2.0**120)
-        state = self._labels, self._bounds, self._repeated, moves is None
+        state = self._labels, self._bounds, self._repeated, moves is None, self._rests
         job = Pass(space.points, self._centres(ordered, centred, moves), *state, *self._scratch)
         n_blocks = len(self._lost)
         for start, stop in paced(

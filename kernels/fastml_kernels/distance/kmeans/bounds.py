@@ -38,7 +38,7 @@ MOST_GROUPS = 16
 UP, _DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # cover float32 rounding
 _UNDERFLOW = 1e-30
 _TURNING_COST = 10  # of bringing a row into the tile, in centres
-_AHEAD = 8
+_AHEAD, _REST = 8, 3
 
 
 class Centres(NamedTuple):
@@ -63,6 +63,7 @@ class Pass(NamedTuple):
     bounds: np.ndarray  # (blocks or workers, groups + 1, block): the lower bounds, then the upper
     kept: bool  # bounds last from pass to pass
     fresh: bool  # they hold nothing yet
+    rests: np.ndarray  # (blocks,), passes to go before tightening is tried again
     panel: RowPanel
     values: np.ndarray  # (workers, 2 groups + 1, block), from `rank`
     lists: np.ndarray  # (workers, groups + 1, block and a vector)
@@ -199,12 +200,17 @@ def assign_blocks(task: int, worker: int, job: Pass, first_block: int, lost: np.
     _loosen(job, bounds, job.labels[top:], len(X), floors)
     n_active = _list_overlaps(floors, upper, len(X), active)
     counts, everything = stack_array(MOST_GROUPS, np.int64), job.fresh or n_groups == 1
+    if job.rests[first_block + task]:
+        job.rests[first_block + task] -= 1
+        everything = True
     if not everything:
+        plain_cost = n_active * (coded.n_centres + _TURNING_COST)
         n_active, needed = _tighten(job, top, bounds, floors, active[:n_active]), 0
         for group in range(n_groups):
             counts[group] = _list_overlaps(bounds[group], upper, len(X), lists[group])
             needed += counts[group] * (coded.group_size + _TURNING_COST)
         everything = needed > n_active * (coded.n_centres + _TURNING_COST)
+        job.rests[first_block + task] = _REST * (needed > 0.85 * plain_cost)
     for group in range(1 if everything else n_groups):
         rows = active[:n_active] if everything else lists[group][: counts[group]]
         rank(

@@ -1,6 +1,7 @@
 """Dense and sparse rows as k-means reads them, in float64, against a table of centres.
 
-to_eight  the squared distances from a row to eight centres, from `first` on
+to_eight  the squared distances from a row to eight centres, from `first` on; dense rows repeat
+          the first four lanes where the table ends with them
 to_one    the squared distance to one
 add_to    add a multiple of row - origin to a row of sums; returns lanes that total its square
 """
@@ -38,17 +39,21 @@ class DensePoints(NamedTuple):
     X: np.ndarray
     origin: np.ndarray
 
-    def to_eight(self, i: int, table: np.ndarray, first: int) -> Any:
-        a = b = c = d = e = f = g = h = splat(0.0, CHUNK)
+    def to_four(self, i: int, table: np.ndarray, first: int) -> Any:
+        """Return two lanes for each centre, which add up to its squared distance."""
+        a = b = c = d = splat(0.0, CHUNK)
         row = table.shape[1]
         for j in range(0, self.X.shape[1], CHUNK):
             x, at = row_chunk(self.X, i, j), first * row + j
             a, b = _add_square(a, x, table, at), _add_square(b, x, table, at + row)
             c, d = _add_square(c, x, table, at + 2 * row), _add_square(d, x, table, at + 3 * row)
-            e, f = _add_square(e, x, table, at + 4 * row), _add_square(f, x, table, at + 5 * row)
-            g, h = _add_square(g, x, table, at + 6 * row), _add_square(h, x, table, at + 7 * row)
-        low = _pair_sums(_pair_sums(a, b), _pair_sums(c, d))
-        return _pair_sums(low, _pair_sums(_pair_sums(e, f), _pair_sums(g, h)))
+        return _pair_sums(_pair_sums(a, b), _pair_sums(c, d))
+
+    def to_eight(self, i: int, table: np.ndarray, first: int) -> Any:
+        low = high = self.to_four(i, table, first)
+        if first + EIGHT + 4 <= len(table):
+            high = self.to_four(i, table, first + 4)
+        return _pair_sums(low, high)
 
     def to_one(self, i: int, table: np.ndarray, centre: int) -> float:
         total = splat(0.0, CHUNK)

@@ -135,7 +135,8 @@ class Seeder:
     def score(self, team: Team, candidates: np.ndarray, points: Any, seeds: Any) -> np.ndarray:
         """Return the potential that each candidate point would leave. `seeds` index `points`."""
         n_eights, n_blocks, _ = self._potentials.shape
-        places = np.minimum(np.arange(n_eights * EIGHT), len(candidates) - 1)
+        halved = self._space.is_dense and n_eights == 1 and len(candidates) <= 4
+        places = np.minimum(np.arange(4 if halved else n_eights * EIGHT), len(candidates) - 1)
         self._table = table = self._space.table(candidates[places])
         for eight in range(n_eights):
             _set_safe(points, seeds, table, eight * EIGHT, self._state.safe)

@@ -26,6 +26,7 @@ _HAS_VNNI = ("avx512vnni" if _BITS == 512 else "avxvnni") in FEATURES
 HAS_BYTE_ARITHMETIC = "avx2" in FEATURES
 # Without VNNI, products are summed in pairs in 16 bits, which larger bytes would saturate.
 LARGEST_DOT_BYTE = 255 if _HAS_VNNI else 127
+PREFERS_BYTE_PAIRS = _BITS == 256 and not _HAS_VNNI
 
 
 @operation
@@ -41,7 +42,7 @@ def compress(mask: types.Type, x: types.Type) -> Definition:
             sorted(range(x.count), key=lambda i: ~bits >> i & 1) for bits in range(1 << x.count)
         )
         table = cgutils.make_bytearray(bytes(lane for row in rows for lane in row))
-        table = context.insert_unique_const(builder.module, ".compress", table)
+        table = context.insert_unique_const(builder.module, f".compress{x.count}", table)
         table = builder.bitcast(table, ir.VectorType(_I8, x.count).as_pointer())
         bits = builder.zext(builder.bitcast(m, ir.IntType(x.count)), I64)
         order = builder.load(builder.gep(table, [bits]), align=1)
@@ -64,10 +65,11 @@ def unfused(x: types.Type) -> Definition:
 def _by_register(kind: Vector, word: types.Type, add: Any) -> Definition:
     """Define (total, x, word) by `add` on each register's worth of lanes, read as bytes."""
     one = Vector(kind.dtype, _BITS // kind.dtype.bitwidth)
+    words = one if kind.dtype.bitwidth > 16 else Vector(types.int32, _BITS // 32)
     as_bytes = ir.VectorType(_I8, REGISTER_BYTES)
 
     def emit(context: Any, builder: ir.IRBuilder, total: Any, x: Any, y: Any) -> Any:
-        y = builder.bitcast(coerce(context, builder, y, word, one), as_bytes)
+        y = builder.bitcast(coerce(context, builder, y, word, words), as_bytes)
         parts = []
         for at in range(0, kind.count, one.count):
             t, part = (pick(builder, z, z, range(at, at + one.count)) for z in (total, x))
@@ -97,6 +99,19 @@ def add_byte_dot(total: types.Type, x: types.Type, word: types.Type) -> Definiti
         return builder.add(
             t, call(builder, _x86(second), t.type, products, pairs([1] * pairs.count))
         )
+
+    return _by_register(total, word, add)
+
+
+@operation
+def add_byte_pairs(total: types.Type, x: types.Type, word: types.Type) -> Definition:
+    """Add, in each int16 lane, its two signed bytes of `x` times the unsigned ones of `word`.
+
+    `word` is an int32 that holds the pair twice. The sums wrap around.
+    """
+
+    def add(builder: ir.IRBuilder, t: Any, a: Any, b: Any) -> Any:
+        return builder.add(t, call(builder, _x86("pmadd.ub.sw"), t.type, b, a))
 
     return _by_register(total, word, add)
 
