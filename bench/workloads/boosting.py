@@ -160,7 +160,6 @@ def _ydf(task: Task, n_rows: int | None = None) -> Callable[[], Any]:
         max_depth=-1,
         min_examples=20,
         use_hessian_gain=True,
-        discretize_numerical_columns=True,
         validation_ratio=0.0,
         early_stopping="NONE",
     ).train({**columns(task.X), "y": task.y}, verbose=0)

@@ -148,7 +148,8 @@ class Booster:
         if isinstance(loss, Multinomial):
             differentiate_classes(team, len(sums), self._shares, rows, start, stop, sums)
         else:
-            differentiate(team, len(sums), loss, rows, start, stop, self._with_loss, sums)
+            n_tasks = min(team.size, len(sums))
+            differentiate(team, n_tasks, n_tasks, loss, rows, start, stop, self._with_loss, sums)
         return sums.sum(axis=0)
 
     def _refresh(self) -> None:

@@ -8,17 +8,19 @@ from fastml_kernels.descent.losses import softmax
 from fastml_kernels.runtime import helper, parallel
 from fastml_kernels.runtime.vector import (
     convert,
-    iota,
     load,
-    load_first,
     maximum,
+    minimum,
     reinterpret,
+    splat,
+    stack_array,
     store,
     total,
     where,
 )
+from fastml_kernels.runtime.vector.flat import load_one
 
-BLOCK = 2048  # rows in one task
+BLOCK = 2048  # rows whose sums are taken together
 LANES = 16  # several registers, whose long chains of operations overlap
 
 
@@ -33,26 +35,33 @@ class Rows(NamedTuple):
 
 
 @helper
-def _row_weights(rows: Rows, at: int, stop: int) -> Any:
-    if len(rows.weights):
-        return load_first(rows.weights, at, stop - at, LANES)
-    return where(iota(np.int64, LANES) < stop - at, 1.0, 0.0)
+def _targets(rows: Rows, at: int, stop: int) -> Any:
+    """Return y and the weights. Lanes past `stop` repeat the first target, with no weight."""
+    if stop - at >= LANES:
+        weight = load(rows.weights, at, LANES) if len(rows.weights) else splat(1.0, LANES)
+        return load(rows.y, at, LANES), weight
+    y, weight = stack_array(LANES, np.float64), stack_array(LANES, np.float64)
+    for lane in range(LANES):
+        row = where(at + lane < stop, at + lane, at)
+        y[lane] = load_one(rows.y, row)
+        weight[lane] = (load_one(rows.weights, row) if len(rows.weights) else 1.0) * (
+            at + lane < stop
+        )
+    return load(y, 0, LANES), load(weight, 0, LANES)
 
 
 @helper
-def _pair(g: Any, h: Any, weight: Any, g_unit: float, h_unit: float) -> Any:
-    """Return the packed words, and the |gradients| and hessians as those hold them."""
-    g = convert(where(weight > 0.0, g * weight * g_unit, 0.0), np.float32)
-    h = convert(where(weight > 0.0, maximum(h, 0.0) * weight * h_unit, 0.0), np.float32)
+def _store_pairs(pairs: np.ndarray, at: int, g: Any, h: Any) -> Any:
+    """Store gradients and hessians, and return the |gradients| and hessians in float32."""
+    g, h = convert(g, np.float32), maximum(convert(h, np.float32), 0.0)
     low, high = reinterpret(g, np.uint32), reinterpret(h, np.uint32)
-    words = convert(high, np.uint64) << 32 | convert(low, np.uint64)
-    return words, abs(convert(g, np.float64)), convert(h, np.float64)
+    store(pairs, at, convert(high, np.uint64) << 32 | convert(low, np.uint64))
+    return abs(g), h
 
 
-@parallel
-def differentiate(
-    task: int,
-    _: int,
+@helper
+def _differentiate_block(
+    block: int,
     loss: Any,
     rows: Rows,
     start: int,
@@ -60,22 +69,38 @@ def differentiate(
     with_loss: bool,
     sums: np.ndarray,
 ) -> None:
-    """Set `sums[task, 0]` to a block's sums of |gradients|, of hessians and of losses."""
-    first, g_unit, h_unit = start + task * BLOCK, rows.units[0], rows.units[1]
-    g_sum = h_sum = loss_sum = iota(np.float64, LANES) * 0.0
-    for at in range(first, min(first + BLOCK, stop), LANES):
-        y, z = load_first(rows.y, at, stop - at, LANES), load(rows.raw, at, LANES)
-        weight = _row_weights(rows, at, stop)
-        if stop - at < LANES:  # a user's loss may raise on the zeros that fill the vector
-            y, z = where(weight > 0.0, y, y[0]), where(weight > 0.0, z, z[0])
+    """Set `sums[block, 0]` to a block's sums of |gradients|, of hessians and of losses."""
+    first, g_unit, h_unit = start + block * BLOCK, rows.units[0], rows.units[1]
+    g_sum = h_sum = splat(np.float32(0.0), LANES)
+    loss_sum = splat(0.0, LANES)
+    for at in range(first, minimum(first + BLOCK, stop), LANES):
+        (y, weight), z = _targets(rows, at, stop), load(rows.raw, at, LANES)
+        if stop - at < LANES:
+            z = where(weight > 0.0, z, z[0])
         value, g, h = loss.terms(y, z)
         if with_loss:
-            loss_sum += where(weight > 0.0, value * weight, 0.0)
-        words, g, h = _pair(g, h, weight, g_unit, h_unit)
-        store(rows.pairs, at, words)
+            loss_sum += value * weight
+        g, h = _store_pairs(rows.pairs, at, g * (weight * g_unit), h * (weight * h_unit))
         g_sum, h_sum = g_sum + g, h_sum + h
-    sums[task, 0, 0], sums[task, 0, 1] = total(g_sum), total(h_sum)
-    sums[task, 0, 2] = total(loss_sum)
+    sums[block, 0, 0], sums[block, 0, 1] = total(g_sum), total(h_sum)
+    sums[block, 0, 2] = total(loss_sum)
+
+
+@parallel
+def differentiate(
+    task: int,
+    _: int,
+    n_tasks: int,
+    loss: Any,
+    rows: Rows,
+    start: int,
+    stop: int,
+    with_loss: bool,
+    sums: np.ndarray,
+) -> None:
+    """Fill `sums` (blocks, 1, 3). A thread takes the rows that it has in cache from the tree."""
+    for block in range(len(sums) * task // n_tasks, len(sums) * (task + 1) // n_tasks):
+        _differentiate_block(block, loss, rows, start, stop, with_loss, sums)
 
 
 @parallel
@@ -89,22 +114,22 @@ def differentiate_classes(
     shares, g_sums, h_sums = scratch[worker, 0], scratch[worker, 1], scratch[worker, 2]
     first, g_unit, h_unit = start + task * BLOCK, rows.units[0], rows.units[1]
     n_classes, stride = rows.pairs.shape
-    loss_sum = iota(np.float64, LANES) * 0.0
+    loss_sum = splat(0.0, LANES)
     for k in range(n_classes):
         store(g_sums, k * LANES, loss_sum)
         store(h_sums, k * LANES, loss_sum)
-    for at in range(first, min(first + BLOCK, stop), LANES):
+    for at in range(first, minimum(first + BLOCK, stop), LANES):
         for k in range(n_classes):
             store(shares, k * LANES, load(rows.raw, k * stride + at, LANES))
-        labels, weight = load_first(rows.y, at, stop - at, LANES), _row_weights(rows, at, stop)
+        labels, weight = _targets(rows, at, stop)
         loss_sum += softmax(shares, n_classes, 0, labels, LANES) * weight
         for k in range(n_classes):
             p = load(shares, k * LANES, LANES)
             g = where(labels == k, p - 1.0, p)
-            words, g, h = _pair(g, p * (1.0 - p), weight, g_unit, h_unit)
-            store(rows.pairs, k * stride + at, words)
-            store(g_sums, k * LANES, load(g_sums, k * LANES, LANES) + g)
-            store(h_sums, k * LANES, load(h_sums, k * LANES, LANES) + h)
+            g, h = g * (weight * g_unit), p * (1.0 - p) * (weight * h_unit)
+            g, h = _store_pairs(rows.pairs, k * stride + at, g, h)
+            store(g_sums, k * LANES, load(g_sums, k * LANES, LANES) + convert(g, np.float64))
+            store(h_sums, k * LANES, load(h_sums, k * LANES, LANES) + convert(h, np.float64))
     for k in range(n_classes):
         sums[task, k, 0] = total(load(g_sums, k * LANES, LANES))
         sums[task, k, 1] = total(load(h_sums, k * LANES, LANES))

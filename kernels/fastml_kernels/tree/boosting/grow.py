@@ -11,7 +11,7 @@ from fastml_kernels.runtime.vector import where
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import BinnedTable
 from fastml_kernels.tree.boosting.constraints import pass_bounds
-from fastml_kernels.tree.boosting.partition import add_leaf_values, share_rows
+from fastml_kernels.tree.boosting.partition import add_leaf_values
 from fastml_kernels.tree.boosting.search import examine, rank
 from fastml_kernels.tree.boosting.splits import best_leaf
 from fastml_kernels.tree.boosting.state import (
@@ -24,7 +24,6 @@ from fastml_kernels.tree.boosting.state import (
     workspace_of,
 )
 
-_SHARED_ROWS = 2048  # from which a node's rows are worth partitioning on several threads
 _U = np.uint64
 
 
@@ -51,27 +50,19 @@ def _grow(team: Team, tree: Growth) -> int:
     root.parent, root.depth, root.left, root.slot, root.gain = -1, 0, 0, -1, np.inf
     root.upper = tree.rules.max_step * units.g_scale / units.h_scale
     root.lower = -root.upper
-    index, small, large, size, crew = (
-        np.int64(-1),
-        np.int64(0),
-        np.int64(-1),
-        np.int64(1),
-        team.size,
-    )
+    root.w = tree.table.n_train << units.hessian_bits  # until its rows are summed
+    index, small, large, size = np.int64(-1), np.int64(0), np.int64(-1), np.int64(1)
     while True:
-        tree.work.counters[_U(0)] = 0
-        share_rows(Team(crew, team.loop, team.board), tree.plan.n_parts, tree, index, small)
-        if small >= 0:
-            derived = large >= 0 and nodes[_U(large)].slot >= 0
-            examine(team, tree, small, where(derived, large, -1))
-            if (large >= 0) & (not derived):  # the parent's histogram made room for another
-                index, small, large = -1, large, -1
-                continue
+        derived = large >= 0 and nodes[_U(large)].slot >= 0
+        examine(team, tree, index, small, where(derived, large, -1))
+        if (large >= 0) & (not derived):  # the parent's histogram made room for another
+            index, small, large = -1, large, -1
+            continue
         index = load_one(queue, 1)
         if (index < 0) | (size == len(nodes)):
             return size
         node, is_last = nodes[_U(index)], size + 2 == len(nodes)
-        node.left, crew = size, where(node.w >> units.hessian_bits < _SHARED_ROWS, 1, team.size)
+        node.left = size
         rank(tree, index)
         left = _start_child(tree, size, index, node.left_g, node.left_w, is_last)
         right = _start_child(tree, size + 1, index, node.g - left.g, node.w - left.w, is_last)
@@ -79,7 +70,9 @@ def _grow(team: Team, tree: Growth) -> int:
         large, small = size + (left.w <= right.w), size + (left.w > right.w)
         if node.slot >= 0:
             owners[_U(node.slot)], nodes[_U(large)].slot = large, node.slot
-        small, size = where(nodes[_U(large)].gain > 0.0, small, -1), size + 2
+        if nodes[_U(large)].gain == 0.0:
+            small = large = -1
+        size += 2
 
 
 @parallel
@@ -101,7 +94,7 @@ def _grow_each(
         node.value *= rules.learning_rate * step * (size > 1)
         node.gain *= 0.5 * step / units.g_scale
     if job.adds:
-        add_leaf_values(team, plan.n_parts, tree, size, job.raw[k])
+        add_leaf_values(team, team.size, team.size, tree, size, job.raw[k])
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime import helper
-from fastml_kernels.runtime.calls import fetch_add, keep_small
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import (
     convert,
     floor,
@@ -31,11 +31,11 @@ from fastml_kernels.tree.boosting.state import BATCH, LINE, Growth
 
 _TERMS = 2 * BATCH
 _FEW = 32  # rows whose cells are worked out at a time
-_FEW_CELLS = _FEW * PANEL_WIDTH
 _SIDE = PANEL_WIDTH // QUAD
+_FEW_QUADS = _FEW * _SIDE
 _SQUARE = _SIDE * _SIDE
-_QUAD_STEP = QUAD * (BATCH + 16)  # bytes; not a power of two, which would crowd the cache's sets
-_QUAD_BYTES = _SIDE * _QUAD_STEP
+_QUAD_STEP = BATCH + LINE  # not a power of two, which would crowd the cache's sets
+_BATCH_QUADS = _SIDE * _QUAD_STEP
 _LEAST_BY_QUAD = 128  # rows
 
 
@@ -81,38 +81,43 @@ def _take_terms(tree: Growth, start: int, size: int, terms: np.ndarray) -> None:
 
 
 @helper
-def _add_group(cells: np.ndarray, origin: int, staged: np.ndarray, at: int, term: Any) -> None:
-    for column in range(GROUP):
-        _add(cells, origin + load_one(staged, at + column), term)
+def _add_quad(cells: np.ndarray, origin: int, staged: np.ndarray, at: int, term: Any) -> None:
+    """Add to the four cells whose places one staged word holds: loads are scarcer than shifts."""
+    places = load_one(staged, at)
+    for column in range(QUAD):
+        _add(cells, origin + (places >> 16 * column & 0xFFFF), term)
 
 
 @helper
 def _add_by_row(tree: Growth, batch: Any, terms: np.ndarray, base: int) -> None:
     keep_small()
-    (start, size, ahead, first, count, source), staged = batch, stack_array(_FEW_CELLS, np.uint16)
+    (start, size, ahead, first, count, source), staged = batch, stack_array(_FEW_QUADS, np.int64)
     rows, pairs, panels, cells = tree.work.rows, tree.pairs, tree.table.panels, tree.work.histograms
     width, places = tree.table.panel_width, load(tree.table.cell_places, first, PANEL_WIDTH)
     for done in range(0, size, _FEW):
         few, i = minimum(_FEW, size - done), 0
         while i < few:
             bins = load(panels, source + load_one(rows, start + done + i) * width, PANEL_WIDTH)
-            store(staged, i * PANEL_WIDTH, (convert(bins, np.uint16) << 3) + places)
+            store(
+                staged, i * _SIDE, reinterpret((convert(bins, np.uint16) << 3) + places, np.int64)
+            )
             i += 1
         i = 0
         while i < few:
             row = load_one(rows, ahead + done + i)
             prefetch_far(panels, source + row * width)
             prefetch_far(pairs, row)
-            term, at = load(terms, 2 * (done + i), 2), i * PANEL_WIDTH
-            while at < i * PANEL_WIDTH + count:
-                _add_group(cells, base, staged, at, term)
-                at += GROUP
+            term, at = load(terms, 2 * (done + i), 2), i * _SIDE
+            while at < i * _SIDE + count // QUAD:
+                _add_quad(cells, base, staged, at, term)
+                _add_quad(cells, base, staged, at + 1, term)
+                at += 2
             i += 1
 
 
 @helper
 def _stage_square(tree: Growth, start: int, source: int, staged: np.ndarray, at: int) -> None:
-    """Copy the bins of eight listed rows, so that each quad's lie together."""
+    """Stage the cells of eight listed rows, so that each quad's lie together."""
     square, rows, panels = stack_array(_SQUARE, np.int32), tree.work.rows, tree.table.panels
     for i in range(_SIDE):
         bins = load(
@@ -120,30 +125,26 @@ def _stage_square(tree: Growth, start: int, source: int, staged: np.ndarray, at:
         )
         store(square, i * _SIDE, reinterpret(bins, np.int32))
     transpose(square, _SIDE)
+    columns = (iota(np.uint16, PANEL_WIDTH) & QUAD - 1) << 1
     for quad in range(_SIDE):
-        bins = reinterpret(load(square, quad * _SIDE, _SIDE), np.uint8)
-        store(staged, quad * _QUAD_STEP + at, bins)
+        bins = convert(reinterpret(load(square, quad * _SIDE, _SIDE), np.uint8), np.uint16)
+        store(staged, quad * _QUAD_STEP + at, reinterpret(bins << 3 | columns, np.int64))
 
 
 @helper
-def _add_eight(
-    cells: np.ndarray, own: int, staged: np.ndarray, at: int, terms: Any, i: int
-) -> None:
+def _add_eight(cells: np.ndarray, own: int, staged: Any, at: int, terms: Any, i: int) -> None:
     for k in range(_SIDE):
-        term = load(terms, 2 * (i + k), 2)
-        for column in range(QUAD):
-            code = np.int64(load_one(staged, at + k * QUAD + column))
-            _add(cells, own + code * LINE + 2 * column, term)
+        _add_quad(cells, own, staged, at + k, load(terms, 2 * (i + k), 2))
 
 
 @helper
 def _add_by_quad(tree: Growth, batch: Any, terms: np.ndarray, base: int) -> None:
     keep_small()
-    (start, size, ahead, first, count, source), staged = batch, stack_array(_QUAD_BYTES, np.uint8)
+    (start, size, ahead, first, count, source), staged = batch, stack_array(_BATCH_QUADS, np.int64)
     rows, pairs, panels, cells = tree.work.rows, tree.pairs, tree.table.panels, tree.work.histograms
     width = tree.table.panel_width
     for i in range(0, size, _SIDE):
-        _stage_square(tree, start + i, source, staged, i * QUAD)
+        _stage_square(tree, start + i, source, staged, i)
     for quad in range(count // QUAD):
         own, i = base + load_one(tree.table.cell_places, first + quad * QUAD), 0
         while i < size:
@@ -151,7 +152,7 @@ def _add_by_quad(tree: Growth, batch: Any, terms: np.ndarray, base: int) -> None
             row = load_one(rows, ahead)
             prefetch_far(panels, source + row * width)
             prefetch_far(pairs, row)
-            _add_eight(cells, own, staged, quad * _QUAD_STEP + i * QUAD, terms, i)
+            _add_eight(cells, own, staged, quad * _QUAD_STEP + i, terms, i)
             ahead, i = ahead + 1, i + _SIDE
 
 
@@ -167,29 +168,33 @@ def _add_wide(tree: Growth, unit: int, start: int, size: int, terms: Any, origin
 
 
 @helper
-def sum_rows(tree: Growth, first: int, end: int, origin: int) -> int:
-    """Build the histogram of the units from `first` to the end of its panel, and return that end.
-
-    The wide columns go with the last panel. Threads that call this with the same `first` share the
-    listed rows between them.
-    """
+def clear(cells: np.ndarray, at: int, stop: int) -> None:
+    """Zero some words, a multiple of 8."""
     keep_small()
-    table, terms = tree.table, stack_array(_TERMS, np.int64)
-    cells, counters, starts = tree.work.histograms, tree.work.counters, table.cell_starts
-    last = (first | PANEL - 1) + 1
-    last = where(last >= table.n_groups, end, minimum(last, end))
-    at, stop = origin + load_one(starts, first), origin + load_one(starts, last)
     while at < stop:
         store(cells, at, iota(np.int64, LINE) & 0)
         at += LINE
+
+
+@helper
+def panel_end(tree: Growth, first: int, end: int) -> int:
+    """Return where the panel of unit `first` ends, or `end`. Wide columns go with the last."""
+    last = (first | PANEL - 1) + 1
+    return where(last >= tree.table.n_groups, end, minimum(last, end))
+
+
+@helper
+def sum_rows(tree: Growth, first: int, last: int, origin: int, start: int, stop: int) -> None:
+    """Add the listed rows from `start` to `stop` to some units of one panel."""
+    keep_small()
+    table, terms = tree.table, stack_array(_TERMS, np.int64)
     group = minimum(first, table.n_groups - 1)
     count, panel = GROUP * (minimum(last, table.n_groups) - first), group // PANEL
     source = panel * table.stride * table.panel_width + group % PANEL * GROUP
-    base, n_rows = origin + load_one(starts, panel * PANEL), load_one(counters, 0)
-    start = fetch_add(counters, LINE * (first + 1), BATCH)
-    while start < n_rows:
-        ahead, size = fetch_add(counters, LINE * (first + 1), BATCH), minimum(BATCH, n_rows - start)
-        batch = start, size, where(ahead < n_rows, ahead, start), GROUP * group, count, source
+    base = origin + load_one(table.cell_starts, panel * PANEL)
+    while start < stop:
+        size = minimum(BATCH, stop - start)
+        batch = start, size, start + size, GROUP * group, count, source
         _take_terms(tree, start, size, terms)
         if load_one(table.scatters, panel) & (size >= _LEAST_BY_QUAD) & (count > GROUP):
             _add_by_quad(tree, batch, terms, base)
@@ -197,5 +202,4 @@ def sum_rows(tree: Growth, first: int, end: int, origin: int) -> int:
             _add_by_row(tree, batch, terms, base)
         for unit in range(where(first > table.n_groups, first, table.n_groups), last):
             _add_wide(tree, unit, start, size, terms, origin)
-        start = ahead
-    return last
+        start += BATCH

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime import helper, parallel
-from fastml_kernels.runtime.calls import fetch_add, keep_small
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.random import random_uniform
 from fastml_kernels.runtime.vector import (
     convert,
@@ -53,7 +53,8 @@ def draw_rows(task: int, _: int, n_tasks: int, key: int, share: float, bits: np.
 
 
 @helper
-def _split(tree: Growth, index: int, part: int, worker: int) -> None:
+def split_part(tree: Growth, index: int, part: int, worker: int) -> None:
+    """Hand a node's rows in one part to its children."""
     keep_small()
     table, work, node, n_parts = tree.table, tree.work, tree.nodes[index], tree.plan.n_parts
     runs, spare, spans, picks = work.runs, work.spare, work.spans, tree.picks
@@ -106,41 +107,47 @@ def _list_run(rows: np.ndarray, place: int, first: int, bits: int) -> int:
 
 
 @helper
-def list_rows(tree: Growth, index: int, part: int) -> None:
-    """Append a part's fitted rows of a node to the workspace's `rows`."""
+def count_rows(tree: Growth, index: int, part: int) -> int:
+    """Return how many fitted rows a node has in a part."""
+    keep_small()
+    runs, fitted, span, count = (
+        tree.work.runs,
+        tree.rules.fitted,
+        index * tree.plan.n_parts + part,
+        0,
+    )
+    for at in range(load_one(tree.work.spans, 2 * span), load_one(tree.work.spans, 2 * span + 1)):
+        count += count_bits(load_one(runs, at) & load_one(fitted, load_one(runs, at) >> 37))
+    return count
+
+
+@helper
+def list_rows(tree: Growth, index: int, part: int, place: int, limit: int) -> int:
+    """List those rows in the workspace from `place`, and return their end. Spare all from `limit`."""
     keep_small()
     runs, rows, fitted = tree.work.runs, tree.work.rows, tree.rules.fitted
-    span, count = 2 * (index * tree.plan.n_parts + part), 0
-    start, stop = load_one(tree.work.spans, span), load_one(tree.work.spans, span + 1)
-    for at in range(start, stop):
-        count += count_bits(load_one(runs, at) & load_one(fitted, load_one(runs, at) >> 37))
-    place = fetch_add(tree.work.counters, 0, count)
-    end = place + count
-    for at in range(start, stop):
+    span = index * tree.plan.n_parts + part
+    for at in range(load_one(tree.work.spans, 2 * span), load_one(tree.work.spans, 2 * span + 1)):
         first = load_one(runs, at) >> 32
         bits = load_one(runs, at) & load_one(fitted, first >> 5)
-        if place + RUN <= end:
+        if place + RUN <= limit:
             place = _list_run(rows, place, first, bits)
-        else:  # whole vectors would reach into the next part's list
+        else:
             while bits:
                 rows[_U(place)], place, bits = first + lowest_bit(bits), place + 1, bits & bits - 1
+    return place
 
 
-@parallel
-def share_rows(part: int, worker: int, tree: Growth, parent: int, listed: int) -> None:
-    """Split the rows of `parent`, and list those of `listed`; -1 skips either step."""
+@helper
+def fill_root(tree: Growth, part: int) -> None:
+    """Give the root all rows of a part."""
     keep_small()
-    if parent >= 0:
-        _split(tree, parent, part, worker)
-    if listed == 0:
-        first = part * tree.plan.part_runs
-        start, runs, spans = first * RUN, tree.work.runs, tree.work.spans
-        count = minimum(tree.plan.part_runs, len(tree.rules.fitted) - first)
-        for run in range(count):
-            runs[_U(start + run)] = start + run * RUN << 32 | LOW_HALF
-        spans[_U(2 * part)], spans[_U(2 * part + 1)] = start, start + count
-    if listed >= 0:
-        list_rows(tree, listed, part)
+    first = part * tree.plan.part_runs
+    start, runs, spans = first * RUN, tree.work.runs, tree.work.spans
+    count = minimum(tree.plan.part_runs, len(tree.rules.fitted) - first)
+    for run in range(count):
+        runs[_U(start + run)] = start + run * RUN << 32 | LOW_HALF
+    spans[_U(2 * part)], spans[_U(2 * part + 1)] = start, start + count
 
 
 @helper
@@ -151,12 +158,9 @@ def _add_marked(
         raw[_U(first + at + i)] += load_one(values, load_one(marks, at + i))
 
 
-@parallel
-def add_leaf_values(part: int, _: int, tree: Growth, size: int, raw: Any) -> None:
-    """Add each leaf's value to the scores of its rows. This uses up the spans.
-
-    Leaves mark their rows with a byte, which then picks each row's value.
-    """
+@helper
+def _add_in_part(tree: Growth, part: int, size: int, raw: np.ndarray) -> None:
+    """Let leaves mark their rows with a byte, which then picks each row's value."""
     keep_small()
     marks, values = stack_array(_WINDOW, np.uint8), stack_array(_MARKS, np.float64)
     runs, spans, nodes, plan = tree.work.runs, tree.work.spans, tree.nodes, tree.plan
@@ -179,3 +183,12 @@ def add_leaf_values(part: int, _: int, tree: Growth, size: int, raw: Any) -> Non
                 spans[_U(span)] = at
             for at in range(0, count, LINE):
                 _add_marked(raw, first, marks, at, values)
+
+
+@parallel
+def add_leaf_values(task: int, _: int, n_tasks: int, tree: Growth, size: int, raw: Any) -> None:
+    """Add each leaf's value to the scores of its rows. This uses up the spans."""
+    keep_small()
+    n_parts = tree.plan.n_parts
+    for part in range(n_parts * task // n_tasks, n_parts * (task + 1) // n_tasks):
+        _add_in_part(tree, part, size, raw)

@@ -127,4 +127,4 @@ def renew_leaves(
     work.counters[0] = 0
     _leaf_quantiles(team, len(nodes), tree, rows.y, rows.raw[0], weights, quantile, scratch)
     _restore_order(nodes, rules.signs, learning_rate)
-    add_leaf_values(team, plan.n_parts, tree, len(nodes), rows.raw[0])
+    add_leaf_values(team, team.size, team.size, tree, len(nodes), rows.raw[0])

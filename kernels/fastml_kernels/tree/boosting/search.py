@@ -1,7 +1,8 @@
 """Find the best splits of a node and its sibling.
 
 Only the smaller of the two has its rows summed; the other's histogram is the parent's less that.
-Threads share the rows of a tall node and merge their sums, or else they share the columns.
+Threads share the rows of a tall node and merge their sums, or else they share the columns. Each
+keeps to the same rows and columns while it can, since moving them between caches is slow.
 """
 
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime import Team, helper, parallel
-from fastml_kernels.runtime.calls import keep_small
+from fastml_kernels.runtime.calls import fetch_add, keep_small
 from fastml_kernels.runtime.vector import load, maximum, minimum, store, where
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import GROUP, QUAD
 from fastml_kernels.tree.boosting.constraints import allow_columns
-from fastml_kernels.tree.boosting.histograms import combine, sum_rows
+from fastml_kernels.tree.boosting.histograms import clear, combine, panel_end, sum_rows
+from fastml_kernels.tree.boosting.partition import count_rows, fill_root, list_rows, split_part
 from fastml_kernels.tree.boosting.splits import best_leaf, search_category, search_group
-from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth
+from fastml_kernels.tree.boosting.state import LEAST_LIST, LINE, MOST_PICKS, Growth
 
+_SHARED_ROWS = 2048  # from which a node's rows are worth partitioning on several threads
 _TALL = 4096  # rows from which merging histograms costs less than each thread reading every row
 _ROUNDING = 1e-12  # a gain within this share of the node's score is noise
 _U = np.uint64
@@ -47,38 +50,76 @@ def _search_unit(tree: Growth, node: Any, side: int, unit: int, bar: float) -> f
     return bar
 
 
-@parallel
-def _work(
-    task: int, _: int, tree: Growth, small: int, large: int, n_sums: int, searches: bool
-) -> None:
-    """Sum a share of the rows in all units, or finish and search the task's own units.
+@helper
+def _claim_part(tree: Growth, task: int, n_tasks: int) -> int:
+    """Return the next of the task's own parts, or else one of another's, or -1."""
+    keep_small()
+    for turn in range(n_tasks):
+        owner, n_parts = (task + turn) % n_tasks, tree.plan.n_parts
+        part = n_parts * owner // n_tasks + fetch_add(tree.work.counters, LINE * (owner + 1), 1)
+        if part < n_parts * (owner + 1) // n_tasks:
+            return part
+    return -1
 
-    `n_sums` is the number of threads that share the rows, or 0.
+
+@parallel
+def _share_rows(
+    task: int, _: int, n_tasks: int, tree: Growth, parent: int, listed: int, sums: bool
+) -> None:
+    """Split the rows of `parent`, and list those of `listed`; -1 skips either step.
+
+    With `sums`, each task has a list of its own, which it adds to a histogram of its own.
     """
+    keep_small()
+    size, n_units, origin = tree.table.n_cells, len(tree.table.cell_starts) - 1, 0
+    start = stop = task * tree.plan.list_size
+    if sums:
+        origin = size * where(task, len(tree.work.owners) - 1 + task, tree.nodes[_U(listed)].slot)
+        clear(tree.work.histograms, origin, origin + size)
+    part, limit = 0, start + tree.plan.list_size
+    while part >= 0:
+        part = _claim_part(tree, task, n_tasks)
+        if (part >= 0) & (parent >= 0):
+            split_part(tree, parent, part, task)
+        if (part >= 0) & (listed >= 0):
+            if listed == 0:
+                fill_root(tree, part)
+            if not sums:
+                count = count_rows(tree, listed, part)
+                stop = fetch_add(tree.work.counters, 0, count)
+                limit = stop + count
+            stop = list_rows(tree, listed, part, stop, limit)
+        if sums & ((part < 0) | (stop - start >= LEAST_LIST)):
+            unit = np.int64(0)
+            while unit < n_units:
+                first, unit = unit, panel_end(tree, unit, n_units)
+                sum_rows(tree, first, unit, origin, start, stop)
+            stop = start
+
+
+@parallel
+def _search(task: int, _: int, tree: Growth, small: int, large: int, n_sums: int) -> None:
+    """Merge the `n_sums` histograms of the task's units, or if 0 sum them, and search them."""
     keep_small()
     starts, cells, size = tree.table.cell_starts, tree.work.histograms, tree.table.n_cells
     node, other = tree.nodes[_U(small)], tree.nodes[_U(where(large < 0, small, large))]
     origin, extras = node.slot * size, (len(tree.work.owners) - 1) * size
-    unit, end = np.int64(0), len(starts) - 1
-    if searches:
-        unit, end = load_one(tree.plan.unit_starts, task), load_one(tree.plan.unit_starts, task + 1)
-    elif task:
-        origin = extras + task * size
-    ready, bar, other_bar = where(searches & (n_sums > 0), end, unit), 0.0, 0.0
-    while unit < end:
+    first, end = load_one(tree.plan.unit_starts, task), load_one(tree.plan.unit_starts, task + 1)
+    ready, bar, other_bar = where(n_sums > 0, end, first), 0.0, 0.0
+    for unit in range(first, end):
+        start = load_one(starts, unit)
+        count = load_one(starts, unit + 1) - start
         if unit == ready:
-            ready = sum_rows(tree, unit, end, origin)
-        if searches:
-            start = load_one(starts, unit)
-            count = load_one(starts, unit + 1) - start
-            for extra in range(1, n_sums):
-                combine(cells, origin + start, extras + extra * size + start, count, 1)
-            if node.gain > 0.0:
-                bar = _search_unit(tree, node, 0, unit, bar)
-            if large >= 0:
-                combine(cells, other.slot * size + start, origin + start, count, -1)
-                other_bar = _search_unit(tree, other, 1, unit, other_bar)
-        unit += 1
+            ready = panel_end(tree, unit, end)
+            clear(cells, origin + start, origin + load_one(starts, ready))
+            sum_rows(tree, unit, ready, origin, 0, load_one(tree.work.counters, 0))
+        for extra in range(1, n_sums):
+            combine(cells, origin + start, extras + extra * size + start, count, 1)
+        if node.gain > 0.0:
+            bar = _search_unit(tree, node, 0, unit, bar)
+        if large >= 0:
+            combine(cells, other.slot * size + start, origin + start, count, -1)
+            other_bar = _search_unit(tree, other, 1, unit, other_bar)
 
 
 @helper
@@ -134,21 +175,25 @@ def _keep_best(tree: Growth, index: int, side: int) -> None:
 
 
 @helper
-def examine(team: Team, tree: Growth, small: int, large: int) -> None:
-    """Search the node whose rows are listed and, unless -1, a sibling with the parent's histogram.
+def examine(team: Team, tree: Growth, parent: int, small: int, large: int) -> None:
+    """Split the rows of `parent`, then search `small` and its sibling with the parent's histogram.
 
-    A node that may be split comes with an infinite gain.
+    -1 stands for no node. One that may be split comes with an infinite gain.
     """
     keep_small()
-    counters, n_sides = tree.work.counters, 1 + (large >= 0)
+    nodes, bits, n_sides = tree.nodes, tree.units.hessian_bits, (small >= 0) + (large >= 0)
     for side in range(n_sides):
         allow_columns(tree, where(side == 0, small, large), side)
-    _take_slot(tree, small)
-    for unit in range(1, len(tree.table.cell_starts)):
-        counters[_U(unit * LINE)] = 0
-    n_sums = team.size * (tree.plan.shares_rows & (load_one(counters, 0) >= _TALL))
-    for phase in range(n_sums == 0, 2):
-        n_tasks = where(phase == 0, n_sums, len(tree.plan.unit_starts) - 1)
-        _work(team, n_tasks, tree, small, large, n_sums, phase == 1)
+    n_rows = nodes[_U(where(parent < 0, small, parent))].w >> bits
+    n_tasks, sums = where(n_rows < _SHARED_ROWS, 1, minimum(team.size, tree.plan.n_parts)), False
+    if small >= 0:
+        _take_slot(tree, small)
+        sums = tree.plan.shares_rows & (nodes[_U(small)].w >> bits >= _TALL)
+    for counter in range(n_tasks + 1):
+        tree.work.counters[_U(counter * LINE)] = 0
+    _share_rows(team, n_tasks, n_tasks, tree, parent, small, sums)
+    _search(
+        team, (len(tree.plan.unit_starts) - 1) * (small >= 0), tree, small, large, n_tasks * sums
+    )
     for side in range(n_sides):
         _keep_best(tree, where(side == 0, small, large), side)

@@ -19,6 +19,7 @@ from fastml_kernels.runtime.vector import (
     mask_bits,
     maximum,
     minimum,
+    reinterpret,
     shuffle,
     splat,
     stack_array,
@@ -32,7 +33,11 @@ from fastml_kernels.tree.boosting.state import LINE, MOST_PICKS, Growth, TreeUni
 
 _SLACK = 1.0 - 1e-9  # keeps rounding from screening out a tie
 _SMOOTHING = 10.0  # rows of the node's mean that each level is blended with
-_BOTH_ENDS = 2 * MOST_PICKS
+# A list of keys descends from a sentinel. A key is the bits of a float, ending in a bin's number.
+_LIST = 1 + MOST_PICKS
+_BOTH_LISTS = 2 * _LIST
+_ABOVE_ALL = (1 << 63) - 1
+_CODES = 0xFFFF
 _U = np.uint64
 
 
@@ -92,7 +97,10 @@ def search_group(tree: Growth, node: Any, side: int, group: int, floor: float, b
             gl, h = as_float(g), small_as_float(w & low_bits)
             gr, hl, hr = g_total - gl, h + l2, h_total - h
             close = gl * gl * hr + gr * gr * hl > reach * hl * hr
-            if mask_bits(close & (added != 0) & (w >= least) & (w <= node_w - least)):
+            remain = w <= node_w - least
+            if not mask_bits(remain):
+                break
+            if mask_bits(close & remain & (added != 0) & (w >= least)):
                 score = _score(g, w, signs, node, units, floor)
                 better = searched & (score > best)
                 best = where(better, score, best)
@@ -120,43 +128,52 @@ def search_category(
     The column's bins lie from `start` to `stop` by `step`, and the result goes to `place`.
     """
     keep_small()
-    keys, spots = stack_array(_BOTH_ENDS, np.float64), stack_array(_BOTH_ENDS, np.int64)
-    store(keys, 0, splat(0.0, _BOTH_ENDS))
+    keys = stack_array(_BOTH_LISTS, np.int64)
+    for first in range(0, _BOTH_LISTS, _LIST):
+        keys[_U(first)] = _ABOVE_ALL
+        store(keys, first + 1, splat(0, MOST_PICKS))
     work, units, cells, bits = tree.work, tree.units, tree.work.histograms, tree.units.hessian_bits
     mean, least = node.g / hessian(node.w, units), tree.rules.support << bits
     smoothing, at = _SMOOTHING * hessian(node.w, units) / (node.w >> bits), start
     lowest = highest = 0.0  # the keys to beat, in each direction
     while at < stop:
+        if (step == 2) & (at & 2 * LINE - 1 == 0):  # in a wide column, pass over eight at a time
+            low, high = load(cells, at, LINE), load(cells, at + LINE, LINE)
+            ws = shuffle(low, high, 1, 2, LINE)
+            hs = hessian(ws, units)
+            excesses, masses = as_float(shuffle(low, high, 0, 2, LINE)) - mean * hs, hs + smoothing
+            beat = (excesses > highest * masses) | (excesses < lowest * masses)
+            if not mask_bits(beat & (ws >= least)):
+                at += 2 * LINE
+                continue
         h = hessian(load_one(cells, at + 1), units)
         excess, mass = load_one(cells, at) - mean * h, h + smoothing
         beats = (excess > highest * mass) | (excess < lowest * mass)
         if beats & (load_one(cells, at + 1) >= least):
-            first, key = MOST_PICKS * (excess > 0), abs(excess) / mass
-            rank = first + MOST_PICKS - 1
-            while rank > first and key > load_one(keys, rank - 1):
-                keys[_U(rank)], spots[_U(rank)] = (
-                    load_one(keys, rank - 1),
-                    load_one(spots, rank - 1),
-                )
-                rank -= 1
-            keys[_U(rank)], spots[_U(rank)] = key, at
-            lowest, highest = -load_one(keys, MOST_PICKS - 1), load_one(keys, _BOTH_ENDS - 1)
+            first, code = _LIST * (excess > 0), np.int64(_U(at - start) // _U(step))
+            key = (reinterpret(abs(excess) / mass, np.int64) | _CODES) - code
+            moved = minimum(load(keys, first, MOST_PICKS), key)
+            store(keys, first + 1, maximum(load(keys, first + 1, MOST_PICKS), moved))
+            lowest = -reinterpret(load_one(keys, MOST_PICKS), np.float64)
+            highest = reinterpret(load_one(keys, _LIST + MOST_PICKS), np.float64)
         at += step
-    best, best_rank, best_g, best_w, g, w = 0.0, -1, 0, 0, 0, 0
-    for rank in range(_BOTH_ENDS):
-        if rank == MOST_PICKS:
-            g = w = 0
-        if load_one(keys, rank) > 0.0:
-            at = load_one(spots, rank)
+    best, best_first, count, best_g, best_w = 0.0, 0, 0, 0, 0
+    for first in range(1, _BOTH_LISTS, _LIST):
+        g = w = rank = 0
+        while rank < MOST_PICKS and load_one(keys, first + rank):
+            at, rank = start + step * (~load_one(keys, first + rank) & _CODES), rank + 1
             g, w = g + load_one(cells, at), w + load_one(cells, at + 1)
             score = _score(g, w, 0.0, node, units, floor)
             if score > best:
-                best, best_rank, best_g, best_w = score, rank, g, w
-    first, found, count = best_rank & MOST_PICKS, work.found, 0
-    missing_right = (load_one(cells, start + 1) != 0) | (best_w < node.w - best_w)
-    while first + count <= best_rank:
-        at = load_one(spots, first + count) - start
-        work.picks[_U(place * MOST_PICKS + count)] = _U(at) // _U(step)
-        missing_right, count = missing_right & (at != 0), count + 1
+                best, best_first, count, best_g, best_w = score, first, rank, g, w
+    found, missing_right = (
+        work.found,
+        (load_one(cells, start + 1) != 0) | (best_w < node.w - best_w),
+    )
+    for rank in range(count):
+        code = work.picks[_U(place * MOST_PICKS + rank)] = (
+            ~load_one(keys, best_first + rank) & _CODES
+        )
+        missing_right &= code != 0
     work.scores[_U(place)], found[_U(place)] = best, 2 * count + missing_right
     found[_U(place + len(work.scores))], found[_U(place + 2 * len(work.scores))] = best_g, best_w

@@ -16,10 +16,11 @@ from fastml_kernels.tree.boosting.binning import GROUP, PANEL, RUN, BinnedTable
 
 MOST_PICKS = 32  # levels that one categorical split sets apart
 LINE = 8  # words in a cache line
-BATCH = 512  # rows that a thread claims for summing
+BATCH = 512  # rows that are summed at a time
+LEAST_LIST = 2 * BATCH  # rows that a thread gathers from its parts before it sums them
 _POOL_BYTES = 1 << 25
-_LEAST_PART = 8192  # rows
-_PARTS_PER_THREAD = 8
+_LEAST_PART = 4096  # rows
+_PARTS_PER_THREAD = 6
 
 NODE = np.dtype(
     [
@@ -82,8 +83,8 @@ class Workspace(NamedTuple):
     runs: np.ndarray  # first row << 32 | a bit for each of 32 rows
     spare: np.ndarray  # (threads, runs in a part)
     spans: np.ndarray  # (nodes, parts, 2)
-    rows: np.ndarray  # int32: the fitted rows of the node being summed, in any order
-    counters: np.ndarray  # (1 + units, LINE): rows listed, and rows of each unit claimed
+    rows: np.ndarray  # int32: the fitted rows of the node being summed, or each thread's share
+    counters: np.ndarray  # (1 + threads, LINE): rows listed, and each thread's parts claimed
     histograms: np.ndarray  # (slots + threads - 1, cells)
     owners: np.ndarray  # (slots,): the node whose histogram a slot holds, or -1
     queue: np.ndarray  # (2 * nodes,): a tournament among the leaves, by gain
@@ -98,6 +99,7 @@ class Plan(NamedTuple):
 
     n_parts: int
     part_runs: int
+    list_size: int  # of each thread's share of `Workspace.rows`
     unit_starts: np.ndarray  # (tasks + 1,): the units that each task searches
     shares_rows: bool  # whether threads share the rows of a tall node, and not its columns
 
@@ -133,16 +135,17 @@ class Growth(NamedTuple):
 def make_plan(table: BinnedTable, n_threads: int) -> Plan:
     """Plan for `n_threads` to grow each tree."""
     n_groups, n_runs = table.n_groups, -(-table.n_rows // RUN)
-    parts = min(_PARTS_PER_THREAD * n_threads if n_threads > 1 else 1, table.n_rows // _LEAST_PART)
-    part_runs = -(-n_runs // max(parts, 1))
+    parts = min(_PARTS_PER_THREAD, table.n_rows // (_LEAST_PART * n_threads)) * n_threads
+    part_runs = -(-n_runs // (max(parts, min(n_threads, table.n_rows // _LEAST_PART), 1)))
     starts = np.arange(0, n_groups, PANEL if n_threads > 1 else n_groups)
     if n_groups < 2 * PANEL * n_threads:  # too few panels to even out, so cut by cost
         costs = np.diff(table.cell_starts[: n_groups + 1]) + min(table.n_train // 4, 4096)
         shares = (np.cumsum(costs) - costs / 2) * n_threads // costs.sum()
         starts = np.flatnonzero(np.diff(shares, prepend=-1))
     starts = np.append(starts, np.arange(n_groups, len(table.cell_starts)))
-    shares_rows = n_threads > 1 and n_groups < 4 * PANEL * n_threads
-    return Plan(-(-n_runs // part_runs), part_runs, starts, shares_rows)
+    shares_rows = n_groups < 4 * PANEL * n_threads and parts >= n_threads
+    list_size = (part_runs + 1) * RUN + LEAST_LIST
+    return Plan(-(-n_runs // part_runs), part_runs, list_size, starts, shares_rows)
 
 
 def make_workspaces(
@@ -160,8 +163,10 @@ def make_workspaces(
         array(plan.n_parts, plan.part_runs, RUN),
         array(n_threads, plan.part_runs + LINE),
         array(n_nodes, plan.n_parts, 2),
-        np.zeros((n_trees, table.n_train + BATCH), np.int32),  # a batch reads past the list's end
-        array(len(table.cell_starts), LINE),
+        np.zeros(
+            (n_trees, max(table.n_train, n_threads * plan.list_size) + BATCH), np.int32
+        ),  # batches read ahead
+        array(1 + n_threads, LINE),
         array(slots + (n_threads - 1) * plan.shares_rows, cells),
         array(slots),
         array(2, n_nodes),
