@@ -28,7 +28,8 @@ from fastml_kernels.stats.collinearity import (
     prune_correlated,
     prune_inflated,
 )
-from fastml_kernels.stats.projection import Centered, far_columns, take_columns
+from fastml_kernels.stats.narrow import take_columns
+from fastml_kernels.stats.projection import Centered, far_columns
 
 
 class _Selector(SelectorMixin, BaseEstimator):
@@ -55,20 +56,21 @@ class _Selector(SelectorMixin, BaseEstimator):
     def inverse_transform(self, X: Any) -> Any:
         """Return X with columns of zeros in place of the dropped ones."""
         if scipy.sparse.issparse(X):
-            as_stored(X, sparse=True)
+            as_stored(X, sparse=True)  # SciPy trusts the indices
         return super().inverse_transform(X)
 
     def transform(self, X: Any) -> Any:
         """Return the kept columns of X, in its dtype."""
-        if scipy.sparse.issparse(X):
-            as_stored(X, sparse=True)  # SciPy's indexing trusts the indices
-        if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
+        sparse = scipy.sparse.issparse(X)
+        if not (sparse or (isinstance(X, np.ndarray) and X.dtype.kind in "biuf")):
             return super().transform(X)
-        X = stored_input(self, X, "support_")
-        check_values(X, get_tags(self).input_tags.allow_nan, self.n_jobs)
-        if self.support_.shape != X.shape[1:]:
+        table = stored_input(self, X, "support_", sparse)
+        check_values(table, get_tags(self).input_tags.allow_nan, self.n_jobs)
+        if self.support_.shape != table.shape[1:]:
             raise ValueError(f"support_ must have one entry for each of {X.shape[1]} features.")
-        return take_columns(X, np.flatnonzero(self.support_), self.n_jobs)
+        if sparse:
+            return X.tocsr()[:, np.flatnonzero(self.support_)]
+        return take_columns(table, self.support_, self.n_jobs)
 
 
 class VarianceThreshold(_Selector):

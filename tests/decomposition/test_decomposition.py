@@ -234,8 +234,9 @@ def test_many_columns_keep_their_covariance(dtype):
 
 @pytest.mark.portable
 @pytest.mark.parametrize(("width", "count"), [(1, 1), (8, 5), (21, 9), (21, 16)])
-def test_narrow_projection_at_the_edges_of_its_tiles(width, count):
-    X = np.random.default_rng(0).normal(1e6, 1, (1043, width))
+@pytest.mark.parametrize("order", "CF")
+def test_narrow_projection_at_the_edges_of_its_tiles(width, count, order):
+    X = np.random.default_rng(0).normal(1e6, 1, (1043, width)).copy(order)
     pca = PCA(count).fit(X)
     np.testing.assert_allclose(pca.transform(X), (X - pca.mean_) @ pca.components_.T, atol=1e-12)
     X[-1, -1] = np.nan

@@ -122,3 +122,12 @@ def test_malformed_and_vanishing_input_is_named():
             method(X)
     with pytest.raises(ValueError, match="underflow"):
         correlation_matrix(tangled() * 1e-200)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+def test_kept_columns_come_back_as_they_were(dtype, order):
+    X = (np.random.default_rng(0).integers(0, 99, (60_001, 5)) * [1, 0, 1, 1, 0]).astype(
+        dtype, order
+    )
+    assert_array_equal(VarianceThreshold().fit_transform(X), X[:, [0, 2, 3]], strict=True)

@@ -20,6 +20,7 @@ from fastml_kernels.stats.tables import (
 _WEIGHT, _MISSING, _SUM, _SQUARES, _LOW, _HIGH = range(6)
 _FIELDS = 6
 _AHEAD = 8
+_CACHED_COLUMNS = 512  # whose sums fit in the first-level cache
 # A shift this many variances from the mean costs digits, and the pass is repeated from the mean.
 WORST_SHIFT = 1e3
 
@@ -115,10 +116,11 @@ def _sum_blocks(
     task: int, worker: int, rows: Any, layout: Any, present: Any, weights: Any, out: Any
 ) -> None:
     mine = present[task * len(present) // len(out) : (task + 1) * len(present) // len(out)]
-    for start in range(0, len(mine), _AHEAD // 2):
-        for i in mine[start + 2 * _AHEAD : start + 2 * _AHEAD + _AHEAD // 2]:
+    group = _AHEAD if rows.n_columns > _CACHED_COLUMNS else _AHEAD // 2
+    for start in range(0, len(mine), group):
+        for i in mine[start + 2 * _AHEAD : start + 2 * _AHEAD + group]:
             rows.prefetch(i)
-        layout.add(rows, mine[start : start + _AHEAD // 2], weights, out[task])
+        layout.add(rows, mine[start : start + group], weights, out[task])
 
 
 def _stored_moments(
@@ -127,7 +129,9 @@ def _stored_moments(
     rows, n_columns, sparse = make_rows(X), X.shape[1], scipy.sparse.issparse(X)
     width = len(rows.center)
     shape = (width, _FIELDS) if sparse else (_FIELDS, width)
-    blocks = zeros(count_blocks(X.size, _FIELDS * width // 4), *shape)
+    blocks = zeros(
+        count_blocks(X.size, _FIELDS * width // 4 if sparse else 2 * _FIELDS * width), *shape
+    )
     fields = blocks.transpose(2, 0, 1) if sparse else blocks.transpose(1, 0, 2)
     fields[_LOW], fields[_HIGH] = np.inf, -np.inf
     origin = zeros(width)

@@ -11,10 +11,9 @@ import numpy as np
 import scipy.sparse
 
 from fastml_kernels.runtime import frozen, parallel, serial_blas, threads
-from fastml_kernels.runtime.target import REGISTER_BYTES
-from fastml_kernels.runtime.vector import convert, load, store, store_first
-from fastml_kernels.runtime.vector.flat import prefetch_far
-from fastml_kernels.stats.products import PAD, add_product, clear, padded, zeros
+from fastml_kernels.runtime.vector import convert, load, store_first
+from fastml_kernels.stats.narrow import is_narrow, narrow_product
+from fastml_kernels.stats.products import PAD, padded, zeros
 from fastml_kernels.stats.rows import make_rows, subtract_center
 from fastml_kernels.stats.shares import cut, map_shares
 from fastml_kernels.stats.tables import CheckedCSR, as_table, count_blocks
@@ -23,8 +22,6 @@ _CACHED_VALUES = 1 << 16
 _LEAST_ROWS = 128  # in one BLAS call, which packs the vectors anew
 _DEPTH = 1 << 13  # columns in one BLAS call, which bounds a shifted or converted block
 _UNTHREADED = 1 << 16  # multiplications that BLAS keeps on the calling thread
-_PANEL_ROWS, _LANES = 16, REGISTER_BYTES // 8
-_NARROW = 4096  # entries of the vectors, which then stay in the first-level cache
 _FAR = 100  # a squared mean of this many variances would cost a digit
 
 
@@ -64,44 +61,6 @@ def _dense_product(
     else:
         with serial_blas():
             map_shares(fill, cut(len(X), step), X.size + work / 16, n_jobs)
-    return out
-
-
-@parallel
-def _narrow_blocks(task: int, worker: int, rows: Any, matrix: Any, scratch: Any, out: Any) -> None:
-    panel, sums, width = scratch[0][worker], scratch[1][worker], out.shape[1]
-    n_blocks, n_rows = scratch[2], len(out)
-    stop = (task + 1) * n_rows // n_blocks
-    for first in range(task * n_rows // n_blocks, stop, _PANEL_ROWS):
-        count = min(_PANEL_ROWS, stop - first)
-        for r in range(count):
-            rows.pack(first + r, 1.0, panel, r)
-        clear(sums)
-        for top in range(0, count, PAD):
-            ahead = (first + top + 2 * _PANEL_ROWS) * rows.n_columns
-            for at in range(ahead, ahead + PAD * rows.n_columns, 64 // rows.values.itemsize):
-                prefetch_far(rows.values, at)
-            add_product(sums[top:], panel[top:], PAD, matrix)
-        for r in range(count):
-            for c in range(0, width, PAD):
-                found = convert(load(sums, r * sums.shape[1] + c, PAD), out)
-                at = (first + r) * width + c
-                if at + PAD <= stop * width:  # the next rows overwrite the excess
-                    store(out, at, found)
-                else:
-                    store_first(out, at, width - c, found)
-
-
-def _narrow_product(X: np.ndarray, center: Any, vectors: np.ndarray, n_jobs: int | None) -> Any:
-    """Centre a few rows at a time and multiply them in cache; BLAS would spend longer packing."""
-    rows, out = make_rows(X, center), np.empty((len(X), len(vectors)), X.dtype)
-    matrix = zeros(len(rows.center), -(-len(vectors) // _LANES) * _LANES)
-    matrix[: X.shape[1], : len(vectors)] = vectors.T
-    work, height = len(X) * matrix.size / PAD, _PANEL_ROWS
-    with threads(n_jobs, work) as team:
-        panels, sums = (zeros(team.size, height + PAD, side) for side in matrix.shape)
-        n_blocks = min(8 * team.size, 1 + len(X) // 1024)
-        _narrow_blocks(team, n_blocks, rows, frozen(matrix), (panels, sums, n_blocks), out)
     return out
 
 
@@ -157,19 +116,12 @@ class Centered:
     def _columns(self) -> Any:
         return make_rows(CheckedCSR(self.table.T.tocsr()))
 
-    def _is_narrow(self, vectors: np.ndarray) -> bool:
-        X = self.table
-        if self.sparse or not (X.flags.c_contiguous and X.dtype == self.dtype):
-            return False
-        is_few = len(vectors) <= 2 * X.itemsize  # BLAS has twice the lanes for float32
-        return is_few and len(X) >= _LEAST_ROWS and 0 < vectors.size <= _NARROW
-
     def forward(self, vectors: np.ndarray) -> np.ndarray:
         """Return (X - center) @ vectors.T, of shape (n_rows, n_vectors)."""
         if vectors.shape[1:] != self.shape[1:]:
             raise ValueError(f"Expected vectors of length {self.shape[1]}, got {vectors.shape}.")
-        if self._is_narrow(vectors):
-            return _narrow_product(self.table, self.center, vectors, self.n_jobs)
+        if not self.sparse and self.table.dtype == self.dtype and is_narrow(self.table, vectors):
+            return narrow_product(self.table, self.center, vectors, self.n_jobs)
         offset = None if self.rest is None else np.einsum("ij,j->i", vectors, self.rest)
         if self.sparse:
             return _sparse_product(self._rows, vectors, offset, self.n_jobs)
@@ -237,22 +189,4 @@ def combine(
             out[:, share] += onto[:, share]
 
     map_shares(fill, cut(out.shape[1], 1024), vectors.size * (1 + len(factors) / 16), n_jobs)
-    return out
-
-
-def take_columns(X: np.ndarray, columns: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
-    """Return X[:, columns], for columns that are in range, in the dtype and layout of X."""
-    if not X.flags.forc:
-        return X[:, columns]
-    by_row = X.flags.c_contiguous
-    out = np.empty((len(X), len(columns)), X.dtype, "C" if by_row else "F")
-
-    def fill(share: slice) -> None:  # mode="clip" spares a buffer
-        if by_row:
-            X[share].take(columns, 1, out[share], "clip")
-        else:
-            X.T.take(columns[share], 0, out.T[share], "clip")
-
-    shares = cut(len(X), 1 + _CACHED_VALUES // X.shape[1]) if by_row else cut(len(columns), 1)
-    map_shares(fill, shares, 2 * out.size, n_jobs)
     return out
