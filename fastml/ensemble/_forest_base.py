@@ -12,6 +12,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._progress import progress
+from fastml._mapped import in_blocks
 from fastml._sklearn import Interval, RealNotInt, fit_context
 from fastml._validation import draw_seed
 from fastml.tree._growth import (
@@ -72,13 +73,10 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
     _seeds: np.ndarray
     _bags: list[_Bags]
     _bag_numbers: np.ndarray  # each tree's place in `_bags`
-    _share = slice(None)  # the trees that this fit grows, where several machines share the work
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees on X (n_rows, n_features) and y (n_rows,) or (n_rows, n_outputs)."""
-        if not self.bootstrap and (self.oob_score or self.max_samples is not None):
-            raise ValueError("oob_score and max_samples need bootstrap=True.")
         kept = self._grown().n_trees if self.warm_start and "_forest" in vars(self) else 0
         if self.n_estimators < kept:
             raise ValueError(f"With warm_start, n_estimators must be at least {kept}.")
@@ -137,6 +135,8 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
                 )
 
     def _grow(self, matrix: Any, targets: Any, weights: Any, share: slice, extend: bool) -> None:
+        if not self.bootstrap and (self.oob_score or self.max_samples is not None):
+            raise ValueError("oob_score and max_samples need bootstrap=True.")
         by_bag = self.bootstrap and getattr(self, "class_weight", None) == "balanced_subsample"
         weights = weights if by_bag else with_class_weight(self, targets, weights)
         n_rows, n_present = len(targets), present_rows(weights, len(targets))
@@ -144,7 +144,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
         bags = _Bags(n_rows, n_draws, None if weights is None else weights.copy())
         sampler = bags.sampler()
         draws = np.random.default_rng(draw_seed(self.random_state) % 2**64)
-        seeds = draws.integers(2**32, size=self.n_estimators)[share][self._share]
+        seeds = draws.integers(2**32, size=self.n_estimators)[share]
 
         def balance(t: int) -> np.ndarray:
             return balancing_weights(targets, bag_counts(sampler, seeds[t], 1)[0])  # type: ignore[arg-type]
@@ -185,6 +185,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
             self._members = listed, list(listed)
         return self._forest
 
+    @in_blocks
     def _means(self, X: Any) -> np.ndarray:
         matrix = predict_table(self, X, "_forest")
         return self._grown().mean(matrix, self.n_jobs)
@@ -324,7 +325,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 

@@ -9,6 +9,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import StrOptions, fit_context
 from fastml._validation import draw_seed
 from fastml.tree._growth import (
@@ -52,6 +53,7 @@ class BaseDecisionTree(MultiOutputMixin, BaseEstimator):
         data, seeds = training_set(self, matrix, targets), [draw_seed(self.random_state)]
         return adopt(self, grow_trees(data, rules, seeds, weights, n_jobs=self.n_jobs), self)
 
+    @in_blocks
     def _means(self, X: Any) -> np.ndarray:
         matrix = predict_table(self, X, "_forest")
         return self._forest.mean(matrix, self.n_jobs)
@@ -100,7 +102,7 @@ class BaseDecisionTree(MultiOutputMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 

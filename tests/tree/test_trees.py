@@ -186,3 +186,12 @@ def test_categories_are_shown_by_name():
     pyplot.close(figure)
     assert len(boxes) == 3
     assert "{$a^, b}" in boxes[0].get_text()
+
+
+def test_many_levels_are_grouped_only_where_they_beat_chance():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, 300, 3000), rng.normal(size=3000)])
+    stump = DecisionTreeRegressor(max_depth=1, categorical_features=[0])
+    assert stump.fit(X, X[:, 0] % 2).score(X, X[:, 0] % 2) == 1
+    weak = 0.2 * X[:, 1] + rng.normal(size=3000)
+    assert stump.fit(X, weak).tree_.feature[0] == 1

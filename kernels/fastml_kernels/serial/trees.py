@@ -7,11 +7,11 @@ import numpy as np
 from fastml_kernels.runtime import inline, kernel
 from fastml_kernels.runtime.vector import stack_array
 from fastml_kernels.serial.checks import check_indices, check_weights, weight_of
-from fastml_kernels.tree.cells import Cells
 from fastml_kernels.tree.descend import descend
 from fastml_kernels.tree.nodes import Trees
 
 _BLOCK = 256
+_ORIGINS = _BLOCK + 8
 
 
 @kernel
@@ -60,10 +60,12 @@ def best_cut(
 @inline
 def _descend_block(trees: Trees, tree: int, X: Any, start: int, rows: Any, leaves: Any) -> int:
     """Put the leaves of the block of rows from `start` in `leaves`, and return their number."""
-    count = min(_BLOCK, len(X) - start)
+    count, width = min(_BLOCK, len(X) - start), X.shape[1]
+    if count * width >= 2**32 or len(trees.nodes) >= 2**31:
+        raise ValueError("X must have fewer than 2**24 features, and the trees 2**31 splits")
     for at in range(count):
-        rows[at] = start + at
-    descend(trees, tree, 1, Cells(X.reshape(X.size), X.shape[1], 1), rows[:count], leaves)
+        rows[at] = at * width
+    descend(trees, tree, 1, X.reshape(X.size)[start * width :], 1, rows, count, leaves)
     return count
 
 
@@ -72,7 +74,7 @@ def find_leaves(trees: Trees, X: np.ndarray, out: np.ndarray) -> None:
     """Write the leaf, counted from the left, of each row of X (n, d) to `out` (n, n_trees)."""
     if X.shape[1] != trees.n_features or out.shape != (len(X), len(trees.starts) - 1):
         raise ValueError("expected X (n, n_features) and out (n, n_trees)")
-    rows, leaves = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.int32)
+    rows, leaves = stack_array(_ORIGINS, np.int32), stack_array(_BLOCK, np.int32)
     for start in range(0, len(X), _BLOCK):
         for tree in range(out.shape[1]):
             for at in range(_descend_block(trees, tree, X, start, rows, leaves)):
@@ -87,7 +89,7 @@ def add_leaf_values(trees: Trees, values: np.ndarray, X: np.ndarray, out: np.nda
         raise ValueError("expected X (n, n_features), values (leaves, c) and out (n, c)")
     if len(values) != trees.starts[n_trees] + n_trees:
         raise ValueError("values must have one row for each leaf of the trees")
-    rows, leaves = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.int32)
+    rows, leaves = stack_array(_ORIGINS, np.int32), stack_array(_BLOCK, np.int32)
     for start in range(0, len(X), _BLOCK):
         for tree in range(n_trees):
             own = values[trees.starts[tree] + tree :]

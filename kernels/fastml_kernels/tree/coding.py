@@ -6,13 +6,17 @@ which NumPy does several times sooner than an argsort.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fastml_kernels.runtime import SERIAL, helper, kernel, parallel, threads
+from fastml_kernels.runtime import SERIAL, frozen, helper, kernel, parallel, threads
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import leading_zeros, maximum, minimum, reinterpret, where
-from fastml_kernels.tree.cells import Cells
+from fastml_kernels.tree.cells import Cells, SparseCells
 from fastml_kernels.tree.columns import RandomColumns, RankColumns
+from fastml_kernels.tree.sparse import SparseColumns
 
 _U = np.uint64
 _TILE = 256  # rows that are transposed together
@@ -100,6 +104,7 @@ def _shell_sort(items: np.ndarray) -> None:
 @kernel
 def _rank(column: np.ndarray, items: np.ndarray, rough: bool, codes: np.ndarray) -> int:
     """Code a column from its sorted items, and return the greatest code."""
+    keep_small()
     n, row_bits = len(items), 64 - leading_zeros(len(items))
     mask, rank, previous, i = (1 << row_bits) - 1, 0, -1 - _MISSING, 0
     while i < n:
@@ -140,7 +145,7 @@ def rank_columns(
 ) -> RankColumns:
     """Code X for the best splitter. `levels` is 0 for numeric columns."""
     n, d = shape
-    words, layout, used = np.empty(n * d, np.int32), np.empty((d, 2), np.int64), 0
+    words, layout, used = np.empty(n * d + 1, np.int32), np.empty((d, 2), np.int64), 0
     with threads(n_jobs, work=n * d) as team, ThreadPoolExecutor(team.size) as pool:
         size = min(max(2, _GROUP // n), -(-d // team.size))
         groups = (pool.map if team.size > 1 else map)(
@@ -150,7 +155,7 @@ def rank_columns(
             words[used:].view(column.dtype)[:n] = column
             layout[j] = used, 2 - column.itemsize // 2
             used += -(-column.nbytes // 4)
-    words.resize(used, refcheck=False)
+    words.resize(used + 1, refcheck=False)
     return RankColumns(words, layout)
 
 
@@ -161,3 +166,29 @@ def value_columns(cells: Cells, shape: tuple[int, int], n_jobs: int | None) -> R
     with threads(n_jobs, work=n * d) as team:
         _transpose(team, -(-n // _TILE), cells, 0, words[:-16].reshape(d, n))
     return RandomColumns(words, np.column_stack([np.arange(d) * n, np.zeros(d, np.int64)]))
+
+
+def sparse_columns(
+    cells: SparseCells, splitter: str, shortcut: Any, n_jobs: int | None
+) -> SparseColumns:
+    """Code CSR by column. Neighbouring columns are ranked together, which keeps each in order."""
+    d = cells.width
+    starts = cells.starts.astype(np.int32 if cells.starts[-1] < 2**31 else np.int64)
+    by_column = csr_array((cells.values, cells.columns, starts), (len(starts) - 1, d)).tocsc()
+    starts, rows = frozen(by_column.indptr, np.int64), frozen(by_column.indices, np.int32)
+    firsts = starts + np.arange(d + 1)
+    layout = np.column_stack([firsts[:-1], np.zeros(d, np.int64)])
+    values = np.insert(by_column.data, [*starts[:-1], *[starts[-1]] * 8], 0)
+    del by_column
+    if splitter == "random":
+        return SparseColumns(RandomColumns(values, layout), starts, rows, cells, shortcut)
+    words = np.empty(len(values), np.int32)
+    edges = np.unique([*firsts[np.searchsorted(firsts, range(0, firsts[-1], _GROUP))], firsts[-1]])
+
+    def code(first: int, stop: int) -> None:
+        group = Cells(frozen(values[first:stop]), 1, 1)
+        words[first:stop] = _code_group(group, stop - first, frozen([0], np.int64), 0)[0]
+
+    with threads(n_jobs, work=len(values)) as team, ThreadPoolExecutor(team.size) as pool:
+        list((pool.map if team.size > 1 else map)(code, edges[:-1].tolist(), edges[1:].tolist()))
+    return SparseColumns(RankColumns(words, layout), starts, rows, cells, shortcut)

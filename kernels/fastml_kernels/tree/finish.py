@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import helper, inline, parallel
+from fastml_kernels.runtime.calls import keep_small, refer
 from fastml_kernels.runtime.random import random_uniform
-from fastml_kernels.runtime.vector import prefetch, reinterpret
-from fastml_kernels.tree.cells import Cells
+from fastml_kernels.runtime.vector import reinterpret
 from fastml_kernels.tree.nodes import FEATURE_SHIFT, MISSING_RIGHT, lay_out, store_levels
-from fastml_kernels.tree.search import LEVELS
-from fastml_kernels.tree.state import CENTRE
+from fastml_kernels.tree.state import CENTRE, LEVELS
 from fastml_kernels.tree.step import (
     DRAWN,
     FIRST,
@@ -68,13 +67,14 @@ def _threshold(below: float, above: float, drawn: float) -> float:
 def pack_drafts(
     tree: int,
     worker: int,
-    cells: Cells,
+    cells: Any,
     traits: np.ndarray,
     batch: Batch,
     price: float,
     out: Packing,
 ) -> None:
     """Prune a tree at `price` for each leaf and unit of weight, and write it in the node format."""
+    keep_small()
     links, reals, rows, first = (
         batch.links[tree],
         batch.reals[tree],
@@ -95,16 +95,15 @@ def pack_drafts(
     for split in range(n_splits):
         later = links[order[min(split + _AHEAD, n_splits - 1)]]
         for row in later[ROW_BELOW], later[ROW_ABOVE]:
-            column = (later[WORD] >> FEATURE_SHIFT) * cells.column_step
-            prefetch(cells.values, column + row * cells.row_step)
+            cells.foresee(row, later[WORD] >> FEATURE_SHIFT)
         place = order[split]
         word = links[place, WORD]
-        column = cells.values[(word >> FEATURE_SHIFT) * cells.column_step :]
+        feature = word >> FEATURE_SHIFT
         nodes[split, 1] |= word
-        levels = traits[word >> FEATURE_SHIFT, LEVELS]
+        levels = traits[feature, LEVELS]
         if levels == 0:
-            below = np.float64(column[links[place, ROW_BELOW] * cells.row_step])
-            above = np.float64(column[links[place, ROW_ABOVE] * cells.row_step])
+            below = cells.at(links[place, ROW_BELOW], feature)
+            above = cells.at(links[place, ROW_ABOVE], feature)
             nodes[split, 0] = reinterpret(_threshold(below, above, reals[place, DRAWN]), np.int64)
             continue
         members = out.members[worker, : max(2, (levels + 31) >> 5)]
@@ -112,7 +111,7 @@ def pack_drafts(
         if not word & MISSING_RIGHT:
             start, stop = place + 1, links[place, LAST]
         for i in range(start, stop):
-            level = np.int64(column[_U(rows[_U(i)] * cells.row_step)])
+            level = np.int64(cells.at(rows[_U(i)], feature))
             members[_U(level >> 5)] |= 1 << (level & 31)
         used = store_levels(members, nodes[split], pool, used)
     out.sizes[tree, 1], out.sizes[tree, 2] = n_splits, used
@@ -135,7 +134,9 @@ def summarise(
     tree: int, worker: int, targets: Any, batch: Batch, scratch: Scratch, out: Summaries
 ) -> None:
     """Describe the targets in each of a tree's ranges of rows."""
-    buffers, channels = worker_views(scratch, worker)
+    keep_small()
+    own_buffers, own_channels = worker_views(scratch, worker)
+    buffers, channels = refer(own_buffers), refer(own_channels)
     payload, first, filled = batch.payload[tree], out.starts[tree], 0
     for at in range(first, out.starts[tree + 1]):
         summary = targets.describe(
@@ -169,6 +170,7 @@ def sample_leaves(
 
     The steps start at random, so each row's expected share of the sample is its share of weight.
     """
+    keep_small()
     rows, weights, first = batch.rows[tree], batch.payload[tree, 0], leaves.starts[tree]
     for leaf in range(first, leaves.starts[tree + 1]):
         count, i = offsets[leaf + 1] - offsets[leaf], np.int64(leaves.spans[leaf, 0])

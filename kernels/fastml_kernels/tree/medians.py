@@ -5,13 +5,14 @@ order moves the median by about a step each time, which gives the error of every
 the other end of every suffix, in linear time. The payload holds each target's rank.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.runtime import helper, plugin
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import load, stack_array
-from fastml_kernels.tree.network import sort_keys, sort_lanes
+from fastml_kernels.tree.network import as_item, item_key, sort_keys, sort_lanes
 from fastml_kernels.tree.nodes import LOW_HALF
 from fastml_kernels.tree.state import (
     ANCHOR,
@@ -47,6 +48,7 @@ def _peel(
     `points` has (target, weight) in ascending order, and `places` each row's place in it. Split i
     follows the row `order[i * LANES]`, and has its error and both medians at `errors[3 * i:]`.
     """
+    keep_small()
     size = len(places)
     weight = moment = weight_below = moment_below = 0.0
     for j in range(size):
@@ -98,23 +100,30 @@ class MedianTargets(NamedTuple):
 
     def _sizes(self, n_rows: int) -> tuple[int, ...]:
         outputs = len(self.ranked)
-        return outputs, (outputs + 2) * n_rows + 4, n_rows * LANES, 3 * n_rows, 2 * outputs * n_rows
+        return (
+            outputs,
+            (outputs + 2) * n_rows + 4,
+            (n_rows + 8) * LANES,
+            3 * n_rows,
+            2 * outputs * n_rows,
+        )
 
     @helper
     def describe(
         self, payload: np.ndarray, start: int, stop: int, channels: Channels, buffers: Buffers
     ) -> Summary:
+        keep_small()
         size, items, table = stop - start, buffers.items, channels.table
         weight = impurity = reach = 0.0
         for c in range(len(self.ranked)):
             for i in range(size):
-                items[i * LANES] = np.int64(payload[c + 1, start + i]) << 32 | i
+                items[i * LANES] = as_item(np.int64(payload[c + 1, start + i]), i)
             sort_lanes(items, size)
             points, weight = buffers.sums[2 * c * size :], 0.0
             for j in range(size):
                 i = items[j * LANES] & LOW_HALF
                 channels.slots[c * size + i] = j
-                points[2 * j] = self.ranked[c, items[j * LANES] >> 32]
+                points[2 * j] = self.ranked[c, item_key(items[j * LANES])]
                 points[2 * j + 1] = payload[0, start + i]
                 weight += payload[0, start + i]
             j, below = 0, 0.0
@@ -132,6 +141,9 @@ class MedianTargets(NamedTuple):
         buffers.bins[0] = impurity
         return Summary(weight, impurity, len(self.ranked), reach)
 
+    def n_outputs(self) -> int:
+        return len(self.ranked)
+
     def value(self, channels: Channels, summary: Summary) -> float:
         return channels.table[0, CENTRE]
 
@@ -145,15 +157,14 @@ class MedianTargets(NamedTuple):
         return self.ranked[c, np.int64(y)] - table[c, ANCHOR]
 
     @helper
-    def search(
-        self,
-        payload: np.ndarray,
-        node: TreeNode,
-        channels: Channels,
-        buffers: Buffers,
-        lanes: Lanes,
-        best: tuple[float, int],
-    ) -> tuple[float, int]:
+    def search(self, search: Any, lanes: Lanes, best: tuple[float, int]) -> tuple[float, int]:
+        keep_small()
+        payload, node, channels, buffers = (
+            search.payload,
+            search.node,
+            search.channels,
+            search.buffers,
+        )
         size, impurity, errors = node.size, buffers.bins[0], buffers.bins[1:]
         sort_keys(buffers.keys, lanes.stride, node.start, size, buffers.items)
         gains, cuts = stack_array(LANES, np.float64), stack_array(LANES, np.int64)
@@ -170,11 +181,11 @@ class MedianTargets(NamedTuple):
                     _peel(places, points, links, order, node.start, side, errors)
             left = 0.0
             for split in range(size - 1):
-                key = order[split * LANES] >> 32
+                key = item_key(order[split * LANES])
                 left += payload[0, order[split * LANES] & LOW_HALF]
                 gain = max(impurity - errors[3 * split], 0.0) + node.rounder
                 low, high = errors[3 * split + 1] + centre, errors[3 * split + 2] + centre
                 allowed = admissible(node, split + 1, left, low, high, lanes.sign[lane])
-                if allowed and gain > gains[lane] and order[(split + 1) * LANES] >> 32 > key:
+                if allowed and gain > gains[lane] and item_key(order[(split + 1) * LANES]) > key:
                     gains[lane], cuts[lane] = gain, key
         return better(node, best, load(gains, 0, LANES), lanes.tag + load(cuts, 0, LANES))

@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import frozen, helper, inline
-from fastml_kernels.runtime.vector import count_bits, lowest_bit, where
+from fastml_kernels.runtime.vector import count_bits, lowest_bit
+from fastml_kernels.tree.cells import bisect
 
 LEFT_IS_LEAF, RIGHT_IS_LEAF, MISSING_RIGHT, CATEGORICAL, POOLED = 1, 2, 4, 8, 16
 FEATURE_SHIFT = 5
@@ -154,8 +155,4 @@ def in_pooled_set(test: int, pool: np.ndarray, pool_start: int, level: int) -> b
     at, length = pool_start + (test >> 32), (test & LOW_HALF) >> 1
     if test & 1:
         return level >> 5 < length and pool[at + (level >> 5)] >> (level & 31) & 1 != 0
-    while length > 1:
-        half = length >> 1
-        at += where(pool[np.uint64(at + half)] <= level, half, 0)
-        length -= half
-    return pool[at] == level
+    return pool[bisect(pool, at, length, level)] == level

@@ -11,7 +11,9 @@ import numpy as np
 
 from fastml_kernels.resample.draws import draw_counts
 from fastml_kernels.runtime import Team, aligned_empty, frozen, parallel
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.tree.search import child_seed
+from fastml_kernels.tree.sparse import scratch_sizes
 from fastml_kernels.tree.step import (
     CANDIDATE,
     DEPTH,
@@ -53,6 +55,7 @@ def _plant(
     roots: np.ndarray,
 ) -> None:
     """Gather a tree's rows of positive weight, and describe its root."""
+    keep_small()
     rows, payload, own = batch.rows[tree], batch.payload[tree], weights[min(tree, len(weights) - 1)]
     if sampler is not None:
         draw_counts(sampler, bags[tree], rows)
@@ -73,7 +76,7 @@ def _plant(
 
 
 def _limits(data: TrainingSet, rules: Rules, width: int, variants: int) -> Limits:
-    n, words = data.n_rows, data.columns.words
+    n, words = data.n_rows, data.words
     tried = min(width, rules.max_features or width)
     # A copy pays if the columns overflow the cache, and its subtree reads each several times.
     copies = words.nbytes > _BLOCK_BYTES and width <= 16 * tried and not rules.max_leaf_nodes
@@ -90,14 +93,17 @@ def _limits(data: TrainingSet, rules: Rules, width: int, variants: int) -> Limit
         int(min(n + 1, rules.max_leaf_nodes or 1) - 1),
         rules.monotonic_cst is not None,
         variants,
-        min(n, _BLOCK_BYTES // (width * words.itemsize)) if copies else 0,
+        min(n, _BLOCK_BYTES // (width * words.itemsize)) if copies and not data.is_sparse else 0,
+        int(min(tried, 4 + 8 * tried * data.density)),
     )
 
 
 def depth_estimate(limits: Limits, size: Any, depth: Any = 0) -> Any:
     """Guess how many levels lie below a node of `size` rows."""
     deepest = 1.5 * math.log2(limits.max_splits + 1) if limits.max_splits else math.inf
-    return np.clip(np.minimum(1.2 * np.log2(size + 1), limits.max_depth - depth), 1, deepest)
+    # A large node far down belongs to a chain that sheds few rows at a time.
+    levels = 1.2 * np.log2(size + 1) + 0.5 * np.minimum(depth, size)
+    return np.maximum(np.minimum(levels, np.minimum(limits.max_depth - depth, deepest)), 1)
 
 
 class Nursery:
@@ -106,7 +112,7 @@ class Nursery:
     def __init__(
         self, data: TrainingSet, rules: Rules, width: int, n_trees: int, team: Team
     ) -> None:
-        n, d, words = data.n_rows, data.n_features, data.columns.words
+        n, d, words = data.n_rows, data.n_features, data.words
         channels, slots, items, bins, sums = data.targets._sizes(n)
         if width * max(2, channels) >= 1 << 32:
             raise ValueError("The number of features times that of classes must be below 2**32.")
@@ -114,6 +120,8 @@ class Nursery:
         self.limits = limits = _limits(data, rules, width, max(2, channels))
         signs = np.zeros(d) if rules.monotonic_cst is None else rules.monotonic_cst
         self.traits = frozen(np.column_stack([data.levels, signs]), np.int64)
+
+        marks, entries = scratch_sizes(n, d) if data.is_sparse else (0, 0)
 
         def lines(length: int, dtype: Any) -> np.ndarray:
             return aligned_empty((team.size, (length + 47) & -16), dtype)
@@ -129,7 +137,11 @@ class Nursery:
             slots=lines(slots, np.int32),
             order=np.tile(np.arange(width, dtype=np.int32), (team.size, 1)),
             constant=np.zeros((team.size, d + 8, 2), np.int64),
-            spare=lines(max(n, 2 * int(data.levels.max()) + 2), np.float64),
+            spare=lines(max(2 * n, 3 * int(data.levels.max())), np.float64),
+            values=lines(n, words.dtype),
+            members=lines(n, np.int32),
+            marks=np.zeros((team.size, marks), np.int64),
+            entries=np.zeros((team.size, entries), np.int32),
             block=lines(width * (limits.block_rows + 32) if limits.block_rows else 0, words.dtype),
             layout=np.empty((team.size, d + 8, 2), np.int64),
             origins=lines(limits.block_rows, np.int32),
@@ -172,9 +184,9 @@ class Nursery:
         limits, team, data = self.limits, self.team, self.data
         top = waiting[np.arange(len(heights)), heights - 1]
         size = top[:, STOP] - top[:, START]
-        work = size * limits.max_features * depth_estimate(limits, size, top[:, DEPTH])
+        work = size * limits.row_work * depth_estimate(limits, size, top[:, DEPTH])
         budget, shares = _MOST_WORK, 0
-        if len(work) < team.size and size.max() * limits.max_features > _SHARED_WORK:
+        if len(work) < team.size and size.max() * limits.row_work > _SHARED_WORK:
             budget, shares = 1, min(limits.max_features, -(-team.size // len(work)))
         elif team.size > 1 and not limits.max_splits:
             budget = int(min(_MOST_WORK, max(_LEAST_WORK, work.sum() / (2 * team.size))))

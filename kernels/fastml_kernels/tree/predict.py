@@ -6,12 +6,15 @@ import numpy as np
 
 from fastml_kernels.runtime import frozen, paced, parallel, plugin, threads
 from fastml_kernels.runtime.vector import stack_array
-from fastml_kernels.tree.cells import Cells, as_cells
+from fastml_kernels.tree.cells import as_cells
 from fastml_kernels.tree.descend import descend
 from fastml_kernels.tree.nodes import Trees
 
 _TILE = 4096  # rows x trees
-_BLOCK_BYTES = 1 << 19  # of X, which then stays in cache while the trees pass
+_BLOCK_BYTES = 1 << 17  # of X, which then stays in cache while trees of up to this size pass
+_ORIGINS = _TILE + 8
+_SPREAD_CELLS = 1 << 20  # of sparse rows that a worker holds as dense ones
+_MOST_CELLS = 1 << 31
 _WALK = 100  # operations for one row in one tree
 _U = np.uint64
 
@@ -73,47 +76,62 @@ def _collect(
     worker: int,
     trees: Trees,
     collector: Any,
-    cells: Cells,
+    cells: Any,
+    tiles: np.ndarray,
     rows: np.ndarray,
     block: int,
     out: np.ndarray,
 ) -> None:
     leaves, rows = stack_array(_TILE, np.int32), rows[task * block : (task + 1) * block]
-    n_rows, n_trees = len(rows), len(trees.starts) - 1
+    n_rows, n_trees, origins = len(rows), len(trees.starts) - 1, stack_array(_ORIGINS, np.int32)
+    values, step = cells.open(rows, origins, tiles[worker])
     for first in range(0, n_trees, _TILE // n_rows):
         count = min(_TILE // n_rows, n_trees - first)
-        descend(trees, first, count, cells, rows, leaves)
+        descend(trees, first, count, values, step, origins, n_rows, leaves)
         for tree in range(first, first + count):
             reached = leaves[(tree - first) * n_rows :]
             collector.add(tree, trees.starts[tree] + tree, reached, rows, out)
+    cells.close(rows, tiles[worker])
 
 
 def _run(
     trees: Trees, collector: Any, X: Any, out: np.ndarray, n_jobs: int | None, rows: Any = None
 ) -> None:
-    cells, width = as_cells(X), X.shape[1]
-    if width != trees.n_features:
-        raise ValueError(f"X has {width} features, but the trees expect {trees.n_features}.")
+    if X.ndim != 2 or X.shape[1] != trees.n_features:
+        raise ValueError(f"X has {X.shape[-1]} features, but the trees expect {trees.n_features}.")
+    if len(trees.nodes) >= _MOST_CELLS:
+        raise ValueError("The trees must have fewer than 2**31 splits in all.")
+    (n, width), dense = X.shape, isinstance(X, np.ndarray)
     if rows is None:
-        rows = np.arange(X.shape[0])
+        rows = np.arange(n)
     else:
         rows = np.array(rows, np.int64).ravel()
-        if (np.diff(rows, prepend=-1, append=X.shape[0]) <= 0).any():
+        if (np.diff(rows, prepend=-1, append=n) <= 0).any():
             raise ValueError("rows must list rows of X in ascending order.")
-    n_rows = len(rows)
+    if dense and X.size > _MOST_CELLS:
+        step = max(1, _MOST_CELLS // (256 * width))
+        for first in range(0, n, step):
+            part, own = slice(first, first + step), np.searchsorted(rows, [first, first + step])
+            _run(trees, collector, X[part], out[part], n_jobs, rows[slice(*own)] - first)
+        return
+    cells, n_rows = as_cells(X), len(rows)
     work = _WALK * n_rows * trees.n_trees
     with threads(n_jobs, work) as team:
-        block = min(_TILE, max(256, _BLOCK_BYTES // (X.itemsize * max(width, 1))))
-        n_blocks = -(-max(n_rows, 1) // (block * team.size)) * team.size
+        room = max(_BLOCK_BYTES, trees.nodes.nbytes // max(trees.n_trees, 1))
+        block = max(256, room // (X.itemsize * width)) if dense else _SPREAD_CELLS // width
+        n_blocks = -(-max(n_rows, 1) // (min(_TILE, block or 1) * team.size)) * team.size
         block = -(-max(n_rows, 1) // n_blocks)
-        for start, stop in [(0, n_rows)] if work < 1e9 else paced(n_rows, block * team.size):
+        tiles = np.zeros((team.size, 0 if dense else block * width), X.dtype)
+        # Trees on sparse rows can be thousands of levels deep.
+        brief = work < (1e9 if dense else 1e7)
+        for start, stop in [(0, n_rows)] if brief else paced(n_rows, block * team.size):
             n_tasks = -(-(stop - start) // block)
-            _collect(team, n_tasks, trees, collector, cells, rows[start:stop], block, out)
+            _collect(team, n_tasks, trees, collector, cells, tiles, rows[start:stop], block, out)
 
 
 def apply_trees(trees: Trees, X: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
     """Return the leaf of each row in each tree, counted from the left: int32 (n_rows, n_trees)."""
-    out = np.empty((len(X), trees.n_trees), np.int32)
+    out = np.empty((X.shape[0], trees.n_trees), np.int32)
     _run(trees, _LeafNumbers(), X, out, n_jobs)
     return out
 
@@ -128,7 +146,7 @@ def sum_leaves(
 ) -> np.ndarray:
     """Add the values of the leaves that each row reaches, in the trees' order, to `out` or zeros.
 
-    X is float32 or float64, with NaN for missing values and level numbers for categories.
+    X is float32 or float64, dense or CSR, with NaN for missing values and numbers for levels.
     The result is float64 (n_rows, width * groups), or (n_rows, n_classes). `rows`, in ascending
     order, narrows the work to those rows.
     """
@@ -141,8 +159,8 @@ def sum_leaves(
     if not fits or len(leaves[0]) != len(trees.nodes) + trees.n_trees:
         raise ValueError("The leaves' values must have one row for each leaf of the trees.")
     if out is None:
-        out = np.zeros((len(X), width))
-    elif out.shape != (len(X), width) or out.dtype != np.float64 or not out.flags.carray:
-        raise ValueError(f"out must be a C-contiguous float64 array of shape {(len(X), width)}.")
+        out = np.zeros((X.shape[0], width))
+    elif out.shape != (X.shape[0], width) or out.dtype != np.float64 or not out.flags.carray:
+        raise ValueError(f"out must be C-contiguous float64, of shape {(X.shape[0], width)}.")
     _run(trees, leaves, X, out, n_jobs, rows)
     return out

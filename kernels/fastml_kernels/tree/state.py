@@ -20,6 +20,7 @@ NO_GAIN = -1.0
 CUT_BITS = 31
 NO_TAG = (1 << 63) - 1
 ANCHOR, MEAN, CENTRE, OUTPUT = range(4)
+LEVELS, SIGN = range(2)
 
 
 class Channels(NamedTuple):
@@ -74,9 +75,36 @@ class Buffers(NamedTuple):
 
     keys: np.ndarray  # int32
     picks: np.ndarray  # int32, one for each row
-    items: np.ndarray  # int64: key << 32 | position, a vector of lanes after another
+    items: np.ndarray  # int64: see `as_item`; a vector of lanes after another
     bins: np.ndarray  # float64
     sums: np.ndarray  # float64: (bin, channel, lane)
+
+
+class Draw(NamedTuple):
+    """What one worker needs to draw a node's features and make their keys."""
+
+    features: np.ndarray  # the columns that the tree may use
+    traits: np.ndarray  # (n_features, 2): number of levels or 0; monotonic sign
+    order: np.ndarray  # 0, 1, 2, ... between nodes
+    constant: np.ndarray  # (n_features, 2): the last range of rows in which it was constant
+    spare: np.ndarray  # float64
+    values: np.ndarray  # in the dtype of the columns
+    members: np.ndarray  # int32: the node's rows
+    marks: np.ndarray  # int64, and
+    entries: np.ndarray  # int32, for sparse columns
+    variants: int  # the most orderings that a feature has
+
+
+class Search(NamedTuple):
+    """All that the search of one node reads. It is passed by reference, which compiles sooner."""
+
+    columns: Any
+    targets: Any
+    payload: np.ndarray
+    node: TreeNode
+    channels: Channels
+    buffers: Buffers
+    draw: Draw
 
 
 @inline

@@ -9,19 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import helper, inline, parallel
+from fastml_kernels.runtime.calls import keep_small, refer
 from fastml_kernels.runtime.vector import load, reinterpret, store
+from fastml_kernels.tree.columns import list_rows
 from fastml_kernels.tree.nodes import FEATURE_SHIFT, MISSING_RIGHT
 from fastml_kernels.tree.rows import enter_block, leave_block, partition
-from fastml_kernels.tree.search import (
+from fastml_kernels.tree.search import child_seed, draw_seed, make_keys, search_node
+from fastml_kernels.tree.state import (
+    CUT_BITS,
     LEVELS,
+    NO_GAIN,
+    NO_TAG,
     SIGN,
+    Buffers,
+    Channels,
     Draw,
-    child_seed,
-    draw_seed,
-    make_keys,
-    search_node,
+    Search,
+    TreeNode,
 )
-from fastml_kernels.tree.state import CUT_BITS, NO_GAIN, NO_TAG, Buffers, Channels, TreeNode
 
 # A waiting node. SLOT is 2 * its parent's place in the draft + its side.
 TREE, START, STOP, DEPTH, SEED, SLOT, LOWER, UPPER = range(8)
@@ -48,6 +53,7 @@ class Limits(NamedTuple):
     monotonic: bool
     variants: int
     block_rows: int
+    row_work: int  # the features that a node reads in each row
 
 
 class Batch(NamedTuple):
@@ -77,6 +83,10 @@ class Scratch(NamedTuple):
     order: np.ndarray
     constant: np.ndarray
     spare: np.ndarray
+    values: np.ndarray
+    members: np.ndarray
+    marks: np.ndarray
+    entries: np.ndarray
     block: np.ndarray
     layout: np.ndarray
     origins: np.ndarray
@@ -196,6 +206,7 @@ def advance(
     With a budget of zero, several tasks share the features of each stack's top node, and write
     their best (gain's bits, tag, feature) to `proposals` (stack, share, 3) for the next call.
     """
+    keep_small()
     shares = proposals.shape[1]
     job = task if budget else task // shares
     stack, report, tree = stacks[job], reports[job], np.int64(stacks[job, 0, TREE])
@@ -205,10 +216,22 @@ def advance(
         batch.links[tree],
         batch.heap[tree],
     )
-    buffers, channels = worker_views(scratch, worker)
-    spare, origins = scratch.spare[worker], scratch.origins[worker]
-    features, order = batch.features[tree], scratch.order[worker]
-    draw = Draw(features, traits, order, scratch.constant[worker], spare, limits.variants)
+    own_buffers, own_channels = worker_views(scratch, worker)
+    buffers, channels, origins = refer(own_buffers), refer(own_channels), scratch.origins[worker]
+    draw = refer(
+        Draw(
+            batch.features[tree],
+            traits,
+            scratch.order[worker],
+            scratch.constant[worker],
+            scratch.spare[worker],
+            scratch.values[worker],
+            scratch.members[worker],
+            scratch.marks[worker],
+            scratch.entries[worker],
+            limits.variants,
+        )
+    )
     block, source = columns.over(scratch.block[worker], scratch.layout[worker]), columns
     height, work, splits, set_words = report[WAITING], 0, 0, 0
     block_start = block_stop = block_height = 0
@@ -231,11 +254,14 @@ def advance(
         if summary.reach == 0.0:
             continue
         node = _as_node(summary, record, limits, batch.weight[tree])
-        work += (size + 8) * limits.max_features
+        work += size * limits.row_work + 8 * limits.max_features
         shallow = limits.max_depth - record[DEPTH] < 6
         if 64 <= size <= limits.block_rows and budget and not (block_stop or shallow):
-            enter_block(columns, block, features, rows, start, stop, origins)
+            enter_block(columns.dense(), block.dense(), draw.features, rows, start, stop, origins)
             source, block_start, block_stop, block_height = block, start, stop, height
+        list_rows(rows, start, size, draw.members)
+        source.shortcut.enter(source, draw, size, limits.max_features)
+        search = refer(Search(source, targets, payload, node, channels, buffers, draw))
 
         gain, tag, feature = NO_GAIN, NO_TAG, 0
         for share in range(proposed):  # in the order of their tags
@@ -244,21 +270,12 @@ def advance(
                 tag, feature = proposals[job, share, 1], proposals[job, share, 2]
         if gain < 0.0:
             share, parts = (0, 1) if budget else (task % shares, shares)
-            gain, tag, feature = search_node(
-                source,
-                targets,
-                rows,
-                payload,
-                node,
-                channels,
-                buffers,
-                draw,
-                seed,
-                (batch.first_tree + tree) * len(rows) + start,
+            first, last = (
                 share * limits.max_features // parts,
                 (share + 1) * limits.max_features // parts,
-                budget > 0,
             )
+            place = (batch.first_tree + tree) * len(rows) + start
+            gain, tag, feature = search_node(search, seed, place, first, last, budget > 0)
             if not budget:
                 proposal = proposals[job, share]
                 proposal[0], proposal[1], proposal[2] = reinterpret(gain, np.int64), tag, feature
@@ -269,23 +286,11 @@ def advance(
 
         drawn, variant = divmod(np.uint32(tag >> CUT_BITS), np.uint32(limits.variants))
         cut, levels = tag & (1 << CUT_BITS) - 1, traits[feature, LEVELS]
+        own_seed = draw_seed(seed, np.int64(drawn))
         _, _, _, missing, threshold = make_keys(
-            source,
-            targets,
-            rows,
-            payload,
-            node,
-            channels.table,
-            spare,
-            feature,
-            levels > 0,
-            draw_seed(seed, np.int64(drawn)),
-            np.int64(variant),
-            buffers.keys,
+            search, feature, own_seed, np.int64(variant), buffers.keys
         )
-        count, weight, below, above = partition(
-            rows, payload, start, size, buffers.keys, cut, buffers.picks, spare
-        )
+        count, weight, below, above = partition(search, rows, cut)
         place, sign, level = start + count - 1, traits[feature, SIGN], 0.0
         missing_right = missing > cut if missing >= 0 else weight <= node.weight * (0.5 + 1e-13)
         links[place, WORD] = feature << FEATURE_SHIFT | MISSING_RIGHT * missing_right

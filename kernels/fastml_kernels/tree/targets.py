@@ -10,22 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime import helper, inline, plugin
+from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.vector import (
     convert,
-    gather,
     iota,
     largest,
     like,
     load,
+    lowest_bit,
+    mask_bits,
     maximum,
     minimum,
-    permute,
     shuffle,
     splat,
     store,
     total,
     where,
 )
+from fastml_kernels.runtime.vector.listed import gather_listed
 from fastml_kernels.tree.state import (
     ANCHOR,
     CENTRE,
@@ -85,27 +87,38 @@ class ClassTargets(NamedTuple):
     def describe(
         self, payload: np.ndarray, start: int, stop: int, channels: Channels, buffers: Buffers
     ) -> Summary:
+        keep_small()
         totals, table, outputs = buffers.bins, channels.table, self.outputs.number()
-        for at in range(0, _COPIES * self.first_classes[outputs], 8):
-            store(totals, at, splat(0.0, 8))
+        for at in range(0, _COPIES * self.first_classes[outputs], 16):
+            store(totals, at, splat(0.0, 16))
         weight, c = 0.0, 0
         for output in range(outputs):
             for i in range(start, stop):
                 label = np.int64(payload[output + 1, _U(i)])
                 totals[_U(label * _COPIES + (i & _COPIES - 1))] += payload[0, _U(i)]
             channels.firsts[output], weight = c, 0.0
-            for label in range(self.first_classes[output], self.first_classes[output + 1]):
-                amount = total(load(totals, label * _COPIES, _COPIES))
-                table[_U(c), ANCHOR], table[_U(c), MEAN] = label, amount
-                channels.slots[_U(label)], table[_U(c), OUTPUT] = c * LANES, output
-                weight, c = weight + amount, c + (amount > 0.0)
+            end = self.first_classes[output + 1]
+            for first in range(self.first_classes[output], end, 8):
+                # Most nodes hold few of the classes; a bit marks each one's first copy.
+                seen = np.int64(mask_bits(load(totals, first * _COPIES, 32) > 0.0))
+                seen |= seen >> 2
+                seen = (seen | seen >> 1) & 0x11111111 >> _COPIES * max(0, first + 8 - end)
+                while seen:
+                    label, seen = first + (lowest_bit(seen) >> 2), seen & seen - 1
+                    amount = total(load(totals, label * _COPIES, _COPIES))
+                    table[_U(c), ANCHOR], table[_U(c), MEAN] = label, amount
+                    channels.slots[_U(label)], table[_U(c), OUTPUT] = c * LANES, output
+                    weight, c = weight + amount, c + 1
         channels.firsts[outputs] = c
         impurity = 0.0
-        for k in range(c):
+        for k in range(_U(c)):
             share = table[k, CENTRE] = table[k, MEAN] = table[k, MEAN] / weight
             impurity += share * self.criterion.loss(1.0 - share, share)
             impurity += (1.0 - share) * self.criterion.loss(-share, share)
         return Summary(weight, impurity * weight, c, math.sqrt(2.0 * outputs) * (c > outputs))
+
+    def n_outputs(self) -> int:
+        return self.outputs.number()
 
     def value(self, channels: Channels, summary: Summary) -> float:
         """Return what a monotonic constraint binds: the share of the second class."""
@@ -129,10 +142,8 @@ class ClassTargets(NamedTuple):
     def measure(self, table: np.ndarray, c: int, y: Any) -> Any:
         return where(y == table[_U(c), ANCHOR], 1.0, 0.0)
 
-    def search(
-        self, payload: Any, node: Any, channels: Any, buffers: Any, lanes: Any, best: Any
-    ) -> Any:
-        return search_sums(self, payload, node, channels, buffers, lanes, best)
+    def search(self, search: Any, lanes: Any, best: Any) -> Any:
+        return search_sums(search, lanes, best)
 
     def cell_size(self) -> int:
         return 1
@@ -160,7 +171,8 @@ class ClassTargets(NamedTuple):
             weight = _line(payload, 0, start + i, stop, 0.0)
             if part < self.outputs.number():
                 y = _line(payload, part + 1, start + i, stop, channels.table[0, ANCHOR])
-                store(slots, i, gather(channels.slots, convert(y, np.int32)))
+                store(slots, i, convert(y, np.int32))
+                store(slots, i, gather_listed(channels.slots, 0, slots, i))
                 store(amounts, i, weight)
             else:
                 store(slots, i, splat(np.int32(node.n_channels * LANES), 8))
@@ -208,6 +220,7 @@ class RealTargets(NamedTuple):
     def describe(
         self, payload: np.ndarray, start: int, stop: int, channels: Channels, buffers: Buffers
     ) -> Summary:
+        keep_small()
         zero = splat(0.0, 8)
         weight, reach, losses, table = 0.0, 0.0, zero, channels.table
         for c in range(self.outputs.number()):
@@ -231,6 +244,9 @@ class RealTargets(NamedTuple):
             reach += largest(maximum(top - mean, mean - least))
         return Summary(weight, total(losses), self.outputs.number(), reach)
 
+    def n_outputs(self) -> int:
+        return self.outputs.number()
+
     def value(self, channels: Channels, summary: Summary) -> float:
         return channels.table[0, CENTRE]
 
@@ -249,10 +265,8 @@ class RealTargets(NamedTuple):
     def measure(self, table: np.ndarray, c: int, y: Any) -> Any:
         return y - table[_U(c), ANCHOR]
 
-    def search(
-        self, payload: Any, node: Any, channels: Any, buffers: Any, lanes: Any, best: Any
-    ) -> Any:
-        return search_sums(self, payload, node, channels, buffers, lanes, best)
+    def search(self, search: Any, lanes: Any, best: Any) -> Any:
+        return search_sums(search, lanes, best)
 
     def cell_size(self) -> int:
         return 4
@@ -274,16 +288,17 @@ class RealTargets(NamedTuple):
         slots: np.ndarray,
         amounts: np.ndarray,
     ) -> None:
-        start, stop, table = node.start + first, node.start + first + count, channels.table
-        field, row = iota(np.int64, 32) & 3, iota(np.int64, 32) >> 2
+        start, table = node.start + first, channels.table
+        anchor, mean, field = table[part, ANCHOR], table[part, MEAN], iota(np.int64, 4)
         for i in range(0, (count + 15) & -16, 8):
-            w = _line(payload, 0, start + i, stop, 0.0)
-            y = _line(payload, part + 1, start + i, stop, 0.0)
-            moved = permute(w * (y - table[part, ANCHOR] - table[part, MEAN]), row)
-            w = permute(w, row)
-            cells = where(field == 1, moved, where(field == 2, abs(moved), w))
-            store(amounts, 4 * i, where((field == 3) & (w > 0.0), 1.0, cells))
             store(slots, i, splat(np.int32(part * 4 * LANES), 8))
+        for i in range(count):
+            w = splat(payload[0, _U(start + i)], 4)
+            moved = w * (splat(payload[_U(part + 1), _U(start + i)], 4) - anchor - mean)
+            cell = where(field == 1, moved, where(field == 2, abs(moved), w))
+            store(amounts, 4 * i, where(field == 3, 1.0, cell))
+        for i in range(count, (count + 3) & -4):
+            store(amounts, 4 * i, splat(0.0, 4))
 
     def staged(self, amounts: np.ndarray, row: int) -> Any:
         return load(amounts, 4 * row, 4)

@@ -8,10 +8,11 @@ import numpy as np
 
 from fastml_kernels.runtime import frozen
 from fastml_kernels.tree.cells import as_cells
-from fastml_kernels.tree.coding import rank_columns, value_columns
+from fastml_kernels.tree.coding import rank_columns, sparse_columns, value_columns
 from fastml_kernels.tree.criteria import Logarithmic, Quadratic
 from fastml_kernels.tree.medians import AbsoluteError, MedianTargets
 from fastml_kernels.tree.nodes import MAX_FEATURES
+from fastml_kernels.tree.sparse import SkipAbsent, SparseShortcut
 from fastml_kernels.tree.targets import ClassTargets, OneOutput, RealTargets, SeveralOutputs
 
 MAX_ROWS = 1 << 30
@@ -56,14 +57,15 @@ def power_of_two(values: np.ndarray) -> float:
 class TrainingSet:
     """X, coded once for any number of trees, and its targets.
 
-    X is float32 or float64 with NaN for missing values; it must not change while in use. `levels`
-    gives each categorical column's number of levels, which X holds as 0, 1, ..., and 0 for other
-    columns. y has shape (n_rows, n_outputs): class numbers below `n_classes[output]`, or values.
+    X is a float32 or float64 array or canonical CSR, with NaN for missing values; it must not
+    change while in use. `levels` gives each categorical column's number of levels, which a dense X
+    holds as 0, 1, ..., and 0 for other columns. y has shape (n_rows, n_outputs): class numbers
+    below `n_classes[output]`, or values.
     """
 
     def __init__(
         self,
-        X: np.ndarray,
+        X: Any,
         y: np.ndarray,
         criterion: str,
         n_classes: Any = None,
@@ -75,6 +77,7 @@ class TrainingSet:
         self.n_rows, self.n_features = n, d = X.shape
         if not (0 < n < MAX_ROWS and 0 < d < MAX_FEATURES):
             raise ValueError(f"X must have 1 to 2**30 rows and 1 to 2**26 columns, got {X.shape}.")
+        self.is_sparse, self.density = not isinstance(X, np.ndarray), X.size / (n * d)
         if np.ndim(y) not in (1, 2) or len(y) != n or not np.size(y):
             raise ValueError(f"y must have shape ({n},) or ({n}, n_outputs), got {np.shape(y)}.")
         self.y = np.asarray(y).reshape(n, -1)
@@ -89,11 +92,15 @@ class TrainingSet:
         self.impurity_unit = self.targets.criterion.unit * scale / self.n_outputs
         if splitter not in ("best", "random"):
             raise ValueError(f"splitter must be 'best' or 'random', got {splitter!r}.")
-        self.columns: Any = (
-            rank_columns(self.cells, (n, d), self.levels, n_jobs)
-            if splitter == "best"
-            else value_columns(self.cells, (n, d), n_jobs)
-        )
+        self.columns: Any
+        if self.is_sparse:
+            shortcut = SkipAbsent() if criterion == "absolute_error" else SparseShortcut()
+            self.columns = sparse_columns(self.cells, splitter, shortcut, n_jobs)
+        elif splitter == "best":
+            self.columns = rank_columns(self.cells, (n, d), self.levels, n_jobs)
+        else:
+            self.columns = value_columns(self.cells, (n, d), n_jobs)
+        self.words = self.columns.dense().words
 
     def _check_levels(self, X: np.ndarray) -> None:
         if (
@@ -101,6 +108,8 @@ class TrainingSet:
             or not 0 <= self.levels.min() <= self.levels.max() < MAX_ROWS
         ):
             raise ValueError("levels must hold a number of levels, or 0, for each column of X.")
+        if self.is_sparse and self.levels.any():
+            raise ValueError("A sparse X cannot have categorical features.")
         for j in np.flatnonzero(self.levels):
             x = X[:, j]
             if ((x < 0) | (x >= self.levels[j]) | (x > np.floor(x))).any():
