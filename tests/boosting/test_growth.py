@@ -58,6 +58,24 @@ def test_full_bins_at_any_shape(rng, n_rows, width):
     assert_like_reference(X, y, "squared_error", max_iter=2, max_leaf_nodes=8)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param({"max_iter": 4}, marks=pytest.mark.portable),
+        {"max_depth": 2, "monotonic_cst": [0, 1, -1], "early_stopping": True},
+        {"max_leaf_nodes": None, "min_samples_leaf": 1, "learning_rate": 0.8, "max_iter": 30},
+        {"learning_rate": 3.0, "max_leaf_nodes": 2},
+    ],
+    ids=str,
+)
+def test_carried_roots_equal_summed_ones(rng, settings):
+    X = np.column_stack([rng.integers(0, n, 60_000) for n in (300, 4, 3)]).astype(float)
+    y = rng.normal(size=(300, 4, 3))[tuple(X.T.astype(int))] + X[:, 1]
+    model = Regressor(max_iter=12, early_stopping=False, categorical_features=[0], random_state=0)
+    want = model.set_params(**settings).fit(X, y, np.ones(len(y))).predict(X)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), want, rtol=1e-4, atol=1e-5)
+
+
 def test_more_leaves_than_histograms(rng):
     X, y = rng.integers(0, 250, (3000, 2)).astype(float), rng.normal(size=3000)
     X, rows = np.unique(X, axis=0, return_index=True)
@@ -150,6 +168,7 @@ def test_subsample_fits_its_share_of_rows(rng):
         (40, 2, {"subsample": 0.8, "max_features": 0.5}),
         (300, 2, {}),
         (5, 6, {}),
+        (30, 0, {"max_bins": 32}),
         (5, 0, {"loss": "absolute_error"}),
     ],
 )

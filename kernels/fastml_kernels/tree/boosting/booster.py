@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from fastml_kernels.descent.losses import SquaredError
 from fastml_kernels.runtime import SERIAL, Team, aligned_empty, frozen, paced, threads
 from fastml_kernels.runtime.random import stream_key
 from fastml_kernels.tree.boosting.binning import bin_table
+from fastml_kernels.tree.boosting.carry import Carry, pays
 from fastml_kernels.tree.boosting.gradients import (
     BLOCK,
     LANES,
@@ -140,6 +142,12 @@ class Booster:
         if isinstance(self._objective.loss, Pinball):
             self._whole_weights = whole_weights(self._rows.weights[: table.n_train])
             self._residuals = np.empty((2, table.n_train))
+        self._carry: Carry | None = None
+        is_plain = not len(self._rows.weights) and self._settings.subsample == 1
+        if isinstance(self._objective.loss, SquaredError) and is_plain and pays(table):
+            self._carry, h = Carry(self._rows), float(self._rows.units[1])
+            rate = h * float(self._settings.learning_rate)
+            self._rules = self._rules._replace(row_hessian=h, shift_rate=rate)
 
     def _differentiate(self, start: int, stop: int) -> np.ndarray:
         """Return, for each score, the sums of |gradients|, of hessians and of losses."""
@@ -208,9 +216,13 @@ class Booster:
             rules.fitted[:], size = all_rows(table.n_train, table.n_rows), self._team.size
             draw_rows(self._team, size, size, key, share, rules.fitted)
         state = inner, table, rules, self._plan, self._works
-        own = rows.pairs, self._totals, nodes, self._picks.reshape(len(nodes), -1), sizes, rows.raw
+        pairs, totals, resumes = rows.pairs, self._totals, False
+        if self._carry is not None:
+            resumes = self._carry.resume(totals)
+            pairs, totals = self._carry.words, self._carry.totals
+        own = pairs, totals, nodes, self._picks.reshape(len(nodes), -1), sizes, rows.raw
         for first, last in paced(len(sizes), outer.size * (1 + 1_000_000 // table.n_rows)):
-            grow_trees(outer, last - first, *state, Round(first, ~key, not renews, *own))
+            grow_trees(outer, last - first, *state, Round(first, ~key, resumes, not renews, *own))
         if renews and sizes[0] > 1:
             how = self._whole_weights, loss.quantile, float(self._settings.learning_rate)
             renew_leaves(*state, nodes[0, : sizes[0]], rows, *how, self._residuals)

@@ -32,13 +32,14 @@ def _start_child(tree: Growth, index: int, parent: int, g: int, w: int, is_last:
     node, above = tree.nodes[_U(index)], tree.nodes[_U(parent)]
     node.g, node.w, node.parent, node.depth = g, w, parent, above.depth + 1
     node.left, node.slot, node.value = 0, -1, best_leaf(g, w, above, tree.units)[0]
+    node.shift = np.int64(node.value * tree.rules.shift_rate * tree.units.h_scale)
     closed = is_last | (node.depth >= tree.rules.max_depth) | (w >> 1 < tree.units.least_w)
     node.gain = where(closed, 0.0, np.inf)
     return node
 
 
 @helper
-def _grow(team: Team, tree: Growth) -> int:
+def _grow(team: Team, tree: Growth, resumes: bool) -> int:
     """Grow one tree, and return its number of nodes."""
     keep_small()
     nodes, owners, queue, units = tree.nodes, tree.work.owners, tree.work.queue, tree.units
@@ -49,12 +50,12 @@ def _grow(team: Team, tree: Growth) -> int:
     root = nodes[_U(0)]
     root.parent, root.depth, root.left, root.slot, root.gain = -1, 0, 0, -1, np.inf
     root.upper = tree.rules.max_step * units.g_scale / units.h_scale
-    root.lower = -root.upper
+    root.lower, root.shift = -root.upper, 0
     root.w = tree.table.n_train << units.hessian_bits  # until its rows are summed
     index, small, large, size = np.int64(-1), np.int64(0), np.int64(-1), np.int64(1)
     while True:
         derived = large >= 0 and nodes[_U(large)].slot >= 0
-        examine(team, tree, index, small, where(derived, large, -1))
+        examine(team, tree, index, small, where(derived, large, -1), resumes & (size == 1))
         if (large >= 0) & (not derived):  # the parent's histogram made room for another
             index, small, large = -1, large, -1
             continue
@@ -70,7 +71,7 @@ def _grow(team: Team, tree: Growth) -> int:
         large, small = size + (left.w <= right.w), size + (left.w > right.w)
         if node.slot >= 0:
             owners[_U(node.slot)], nodes[_U(large)].slot = large, node.slot
-        if nodes[_U(large)].gain == 0.0:
+        if (nodes[_U(large)].gain == 0.0) & (tree.rules.row_hessian == 0.0):
             small = large = -1
         size += 2
 
@@ -87,7 +88,7 @@ def _grow_each(
     tree = refer(
         Growth(table, rules, plan, work, refer(units), job.pairs[k], nodes, job.picks[k], key)
     )
-    size = job.sizes[k] = _grow(team, tree)
+    size = job.sizes[k] = _grow(team, tree, job.resumes)
     step = units.h_scale / units.g_scale
     for index in range(size):
         node = nodes[_U(index)]

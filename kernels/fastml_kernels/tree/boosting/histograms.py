@@ -67,15 +67,21 @@ def _take_terms(tree: Growth, start: int, size: int, terms: np.ndarray) -> None:
     """Write the (g, w) of `size` listed rows, and zeros up to a multiple of eight."""
     keep_small()
     rows, pairs, units = tree.work.rows, tree.pairs, tree.units
-    words, is_w = stack_array(BATCH, np.uint64), (iota(np.int64, 8) & 1) == 1
-    scales = where(is_w, -units.h_scale, -units.g_scale)
-    one = where(is_w, 1 << units.hessian_bits, 0)
-    for i in range(0, size, 8):
-        _take_eight(pairs, rows, start + i, words, i)
-    for i in range(0, size, 4):
-        floats = reinterpret(load(words, i, 4), np.float32)
-        # Rounding up keeps a small hessian from vanishing.
-        store(terms, 2 * i, one - as_integer(floor(convert(floats, np.float64) * scales)))
+    if tree.rules.row_hessian:
+        w = (1 << units.hessian_bits) + np.int64(tree.rules.row_hessian * units.h_scale)
+        for i in range(size):
+            g = np.int64(load_one(pairs, load_one(rows, start + i)))
+            store(terms, 2 * i, where(iota(np.int64, 2) == 0, g, w))
+    else:
+        words, is_w = stack_array(BATCH, np.uint64), (iota(np.int64, 8) & 1) == 1
+        scales = where(is_w, -units.h_scale, -units.g_scale)
+        one = where(is_w, 1 << units.hessian_bits, 0)
+        for i in range(0, size, 8):
+            _take_eight(pairs, rows, start + i, words, i)
+        for i in range(0, size, 4):
+            floats = reinterpret(load(words, i, 4), np.float32)
+            # Rounding up keeps a small hessian from vanishing.
+            store(terms, 2 * i, one - as_integer(floor(convert(floats, np.float64) * scales)))
     for i in range(size, size + 7 & -8):
         store(terms, 2 * i, iota(np.int64, 2) & 0)
 

@@ -123,7 +123,7 @@ def count_rows(tree: Growth, index: int, part: int) -> int:
 
 @helper
 def list_rows(tree: Growth, index: int, part: int, place: int, limit: int) -> int:
-    """List those rows in the workspace from `place`, and return their end. Spare all from `limit`."""
+    """List those rows from `place`, writing nothing from `limit` on, and return their end."""
     keep_small()
     runs, rows, fitted = tree.work.runs, tree.work.rows, tree.rules.fitted
     span = index * tree.plan.n_parts + part
@@ -163,8 +163,10 @@ def _add_in_part(tree: Growth, part: int, size: int, raw: np.ndarray) -> None:
     """Let leaves mark their rows with a byte, which then picks each row's value."""
     keep_small()
     marks, values = stack_array(_WINDOW, np.uint8), stack_array(_MARKS, np.float64)
+    shifts, words = stack_array(_MARKS, np.uint64), tree.pairs
     runs, spans, nodes, plan = tree.work.runs, tree.work.spans, tree.nodes, tree.plan
-    end, values[0] = minimum((part + 1) * plan.part_runs * RUN, tree.table.stride), 0.0
+    end = minimum((part + 1) * plan.part_runs * RUN, tree.table.stride)
+    values[0], shifts[0] = 0.0, 0
     for first_node in range(0, size, _MARKS - 1):
         for first in range(part * plan.part_runs * RUN, end, _WINDOW):
             count = minimum(_WINDOW, end - first)
@@ -173,7 +175,11 @@ def _add_in_part(tree: Growth, part: int, size: int, raw: np.ndarray) -> None:
             for mark in range(1, minimum(_MARKS, size - first_node + 1)):
                 index = first_node + mark - 1
                 span, node = 2 * (index * plan.n_parts + part), nodes[_U(index)]
-                at, values[_U(mark)] = load_one(spans, span), node.value
+                at, values[_U(mark)], shifts[_U(mark)] = (
+                    load_one(spans, span),
+                    node.value,
+                    node.shift,
+                )
                 stop = where(node.left == 0, load_one(spans, span + 1), at)
                 while at < stop and (load_one(runs, at) >> 32) - first < count:
                     place, chosen = (load_one(runs, at) >> 32) - first, load_one(runs, at)
@@ -183,6 +189,8 @@ def _add_in_part(tree: Growth, part: int, size: int, raw: np.ndarray) -> None:
                 spans[_U(span)] = at
             for at in range(0, count, LINE):
                 _add_marked(raw, first, marks, at, values)
+                if tree.rules.row_hessian:
+                    _add_marked(words, first, marks, at, shifts)
 
 
 @parallel

@@ -14,6 +14,7 @@ from fastml_kernels.runtime.calls import fetch_add, keep_small
 from fastml_kernels.runtime.vector import load, maximum, minimum, store, where
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import GROUP, QUAD
+from fastml_kernels.tree.boosting.carry import add_step
 from fastml_kernels.tree.boosting.constraints import allow_columns
 from fastml_kernels.tree.boosting.histograms import clear, combine, panel_end, sum_rows
 from fastml_kernels.tree.boosting.partition import count_rows, fill_root, list_rows, split_part
@@ -81,9 +82,9 @@ def _share_rows(
         part = _claim_part(tree, task, n_tasks)
         if (part >= 0) & (parent >= 0):
             split_part(tree, parent, part, task)
+        if (part >= 0) & (tree.nodes[_U(0)].left == 0):
+            fill_root(tree, part)
         if (part >= 0) & (listed >= 0):
-            if listed == 0:
-                fill_root(tree, part)
             if not sums:
                 count = count_rows(tree, listed, part)
                 stop = fetch_add(tree.work.counters, 0, count)
@@ -99,13 +100,16 @@ def _share_rows(
 
 @parallel
 def _search(task: int, _: int, tree: Growth, small: int, large: int, n_sums: int) -> None:
-    """Merge the `n_sums` histograms of the task's units, or if 0 sum them, and search them."""
+    """Finish and search the task's units.
+
+    `n_sums` is the number of histograms to merge, 0 to sum the listed rows, or -1 for a carried root.
+    """
     keep_small()
     starts, cells, size = tree.table.cell_starts, tree.work.histograms, tree.table.n_cells
     node, other = tree.nodes[_U(small)], tree.nodes[_U(where(large < 0, small, large))]
     origin, extras = node.slot * size, (len(tree.work.owners) - 1) * size
     first, end = load_one(tree.plan.unit_starts, task), load_one(tree.plan.unit_starts, task + 1)
-    ready, bar, other_bar = where(n_sums > 0, end, first), 0.0, 0.0
+    ready, bar, other_bar = where(n_sums != 0, end, first), 0.0, 0.0
     for unit in range(first, end):
         start = load_one(starts, unit)
         count = load_one(starts, unit + 1) - start
@@ -115,21 +119,29 @@ def _search(task: int, _: int, tree: Growth, small: int, large: int, n_sums: int
             sum_rows(tree, unit, ready, origin, 0, load_one(tree.work.counters, 0))
         for extra in range(1, n_sums):
             combine(cells, origin + start, extras + extra * size + start, count, 1)
+        if (tree.rules.row_hessian > 0.0) & (small == 0):
+            own, kept = origin + start, len(cells) - size + start
+            target, source = (kept, own) if n_sums >= 0 else (own, kept)
+            clear(cells, target, target + count)
+            combine(cells, target, source, count, 1)
         if node.gain > 0.0:
             bar = _search_unit(tree, node, 0, unit, bar)
         if large >= 0:
             combine(cells, other.slot * size + start, origin + start, count, -1)
-            other_bar = _search_unit(tree, other, 1, unit, other_bar)
+            if other.gain > 0.0:
+                other_bar = _search_unit(tree, other, 1, unit, other_bar)
+        for side in range((tree.rules.row_hessian > 0.0) * ((small > 0) + (large > 0))):
+            add_step(tree, other if side else node, start, count)
 
 
 @helper
-def _take_slot(tree: Growth, index: int) -> None:
+def _take_slot(tree: Growth, index: int, spared: int) -> None:
     """Give a node a free histogram, or that of the leaf least likely to be split."""
     keep_small()
     owners, nodes, slot, lowest = tree.work.owners, tree.nodes, 0, np.inf
     for other in range(len(owners)):
         owner = load_one(owners, other)
-        gain = nodes[_U(owner)].gain if owner >= 0 else 0.0
+        gain = where(owner == spared, np.inf, nodes[_U(owner)].gain) if owner >= 0 else 0.0
         slot, lowest = where(gain < lowest, other, slot), minimum(lowest, gain)
     if load_one(owners, slot) >= 0:
         nodes[_U(load_one(owners, slot))].slot = -1
@@ -175,7 +187,7 @@ def _keep_best(tree: Growth, index: int, side: int) -> None:
 
 
 @helper
-def examine(team: Team, tree: Growth, parent: int, small: int, large: int) -> None:
+def examine(team: Team, tree: Growth, parent: int, small: int, large: int, carried: bool) -> None:
     """Split the rows of `parent`, then search `small` and its sibling with the parent's histogram.
 
     -1 stands for no node. One that may be split comes with an infinite gain.
@@ -187,13 +199,18 @@ def examine(team: Team, tree: Growth, parent: int, small: int, large: int) -> No
     n_rows = nodes[_U(where(parent < 0, small, parent))].w >> bits
     n_tasks, sums = where(n_rows < _SHARED_ROWS, 1, minimum(team.size, tree.plan.n_parts)), False
     if small >= 0:
-        _take_slot(tree, small)
-        sums = tree.plan.shares_rows & (nodes[_U(small)].w >> bits >= _TALL)
+        _take_slot(tree, small, large)
+        sums = tree.plan.shares_rows & (nodes[_U(small)].w >> bits >= _TALL) & (not carried)
     for counter in range(n_tasks + 1):
         tree.work.counters[_U(counter * LINE)] = 0
-    _share_rows(team, n_tasks, n_tasks, tree, parent, small, sums)
+    _share_rows(team, n_tasks, n_tasks, tree, parent, where(carried, -1, small), sums)
     _search(
-        team, (len(tree.plan.unit_starts) - 1) * (small >= 0), tree, small, large, n_tasks * sums
+        team,
+        (len(tree.plan.unit_starts) - 1) * (small >= 0),
+        tree,
+        small,
+        large,
+        n_tasks * sums - carried,
     )
     for side in range(n_sides):
         _keep_best(tree, where(side == 0, small, large), side)

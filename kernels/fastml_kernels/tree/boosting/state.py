@@ -14,6 +14,7 @@ from fastml_kernels.runtime import aligned_empty, helper
 from fastml_kernels.runtime.vector import leading_zeros, maximum, minimum, reinterpret
 from fastml_kernels.tree.boosting.binning import GROUP, PANEL, RUN, BinnedTable
 
+GRADIENT_BITS = 61
 MOST_PICKS = 32  # levels that one categorical split sets apart
 LINE = 8  # words in a cache line
 BATCH = 512  # rows that are summed at a time
@@ -27,6 +28,7 @@ NODE = np.dtype(
         ("g", np.int64),
         ("w", np.int64),
         ("value", np.float64),
+        ("shift", np.int64),  # what that value adds to a carried gradient
         ("lower", np.float64),  # bounds on the values below this node
         ("upper", np.float64),
         ("gain", np.float64),  # this and the next four describe its best split
@@ -59,6 +61,8 @@ class GrowthRules(NamedTuple):
     cliques: np.ndarray  # int8 (n_cliques * n_columns,): columns that may share a branch
     max_interactions: int  # distinct columns in a branch
     fitted: np.ndarray  # int64 (n_runs,): a bit for each row that this round's trees are fitted to
+    row_hessian: float = 0.0  # every row's, if gradients are carried between rounds, or else 0
+    shift_rate: float = 0.0  # that times the learning rate
 
 
 class TreeUnits(NamedTuple):
@@ -85,7 +89,7 @@ class Workspace(NamedTuple):
     spans: np.ndarray  # (nodes, parts, 2)
     rows: np.ndarray  # int32: the fitted rows of the node being summed, or each thread's share
     counters: np.ndarray  # (1 + threads, LINE): rows listed, and each thread's parts claimed
-    histograms: np.ndarray  # (slots + threads - 1, cells)
+    histograms: np.ndarray  # (slots + threads, cells)
     owners: np.ndarray  # (slots,): the node whose histogram a slot holds, or -1
     queue: np.ndarray  # (2 * nodes,): a tournament among the leaves, by gain
     allowed: np.ndarray  # int8 (2, columns): for each of two siblings
@@ -109,6 +113,7 @@ class Round(NamedTuple):
 
     first: int  # the tree to start with
     key: int
+    resumes: bool  # whether the root's histogram is carried from the round before
     adds: bool  # whether to add each tree to `raw`
     pairs: np.ndarray  # (K, stride)
     totals: np.ndarray  # (K, 3): bounds on the sums of |gradients| and of hessians come first
@@ -126,7 +131,7 @@ class Growth(NamedTuple):
     plan: Any
     work: Any
     units: Any
-    pairs: np.ndarray  # each row's float32 gradient and hessian, as one word
+    pairs: np.ndarray  # each row's float32 gradient and hessian as one word, or a carried gradient
     nodes: np.ndarray
     picks: np.ndarray  # (nodes, MOST_PICKS), or empty without categories
     key: int
@@ -167,7 +172,7 @@ def make_workspaces(
             (n_trees, max(table.n_train, n_threads * plan.list_size) + BATCH), np.int32
         ),  # batches read ahead
         array(1 + n_threads, LINE),
-        array(slots + (n_threads - 1) * plan.shares_rows, cells),
+        array(slots + (n_threads - 1) * plan.shares_rows + 1, cells),
         array(slots),
         array(2, n_nodes),
         array(2 * columns + GROUP * LINE, dtype=np.int8),
@@ -207,7 +212,7 @@ def _scale(total: float, bits: int) -> float:
 def tree_units(rules: GrowthRules, n_rows: int, g_total: float, h_total: float) -> TreeUnits:
     """Scale by powers of two, so that equal gradients and hessians stay equal and exact."""
     bits = minimum(leading_zeros(n_rows) - 1, 52)
-    g_scale, h_scale = _scale(g_total, 61), _scale(h_total, bits - 1)
+    g_scale, h_scale = _scale(g_total, GRADIENT_BITS), _scale(h_total, bits - 1)
     least, min_hessian = rules.min_samples_leaf << bits, maximum(rules.min_hessian * h_scale, 1.0)
     return TreeUnits(
         g_scale, h_scale, bits, least, min_hessian, rules.l1 * g_scale, rules.l2 * h_scale
