@@ -115,10 +115,10 @@ def logistic(label, goal, data, libraries=ALL, more=(), parameters=(), **options
     return Workload(name, goal, data, entries | dict(more), ("objective", objective), **options)
 
 
-def l1_logistic(label, data):
+def l1_logistic(label, data, **options):
     more = other_solver("liblinear", l1_ratio=1.0)
     more |= skglm("SparseLogisticRegression", lambda n: {"alpha": 1 / n})
-    return logistic(f"L1, {label}", 2, data, ("fastml",), more, {"l1_ratio": 1.0})
+    return logistic(f"L1, {label}", 2, data, ("fastml",), more, {"l1_ratio": 1.0}, **options)
 
 
 def regression(name, label, data, more=(), smaller=(), **parameters):
@@ -176,7 +176,7 @@ WORKLOADS = [
     logistic("Fashion-MNIST", 2, images),
     logistic("CSR 200,000 x 100,000", 2, text, PLAIN, other_solver("liblinear")),
     l1_logistic("200,000 x 100", classes(200_000, 100, 2)),
-    l1_logistic("CSR 200,000 x 100,000", text),
+    l1_logistic("CSR 200,000 x 100,000", text, unequal=("skglm",)),
     stochastic("SGDClassifier", "1,000,000 x 50", BINARY, STEPS),
     stochastic("SGDClassifier", "CSR 200,000 x 100,000", text),
     stochastic("SGDRegressor", "500,000 x 100", TALL),

@@ -211,7 +211,8 @@ class LogisticRegression(CallbackSupportMixin, BaseLogistic):
         with naming_bad_values(table, weights):
             if not in_blocks:
                 solver = self._make_solver(table, codes, len(classes), weights, self.n_jobs)
-                return self._search(solver, functools.partial(minimize, solver), classes, call)
+                search = functools.partial(minimize, solver, scout=True)
+                return self._search(solver, search, classes, call)
             total = functools.partial(
                 block_terms, X=table, targets=codes, weights=weights, n_jobs=self.n_jobs
             )

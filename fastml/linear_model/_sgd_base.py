@@ -30,7 +30,6 @@ _SCHEDULES = {
     "pa2": stochastic.PASSIVE_2,
 }
 _UNBOUNDED_SLOPES = "squared_error", "squared_hinge", "squared_epsilon_insensitive"
-_MARGIN_LOSSES = "hinge", "log_loss", "modified_huber"  # a longer step never raises them
 _DEFAULT_RATE = 0.01
 _LEAST_ADAPTIVE_RATE = 1e-6
 _SPARSE_INTERCEPT_RATE = 0.01  # it moves on every row, and a sparse column's weight on few
@@ -93,7 +92,6 @@ class BaseSGD(IterativeModel):
             and self.loss != "perceptron"
             and (is_scaled or callable(self.loss) or self.loss in _UNBOUNDED_SLOPES),
             period=int(is_scaled and 8 * X.shape[0] * X.shape[1] // max(X.size, 1)),
-            weight_overshoots=self.loss in _MARGIN_LOSSES,
         )
 
     def _begin(self, data: Examples, n_models: int) -> Training:

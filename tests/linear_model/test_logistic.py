@@ -77,6 +77,15 @@ def test_many_sparse_columns_reach_the_optimum(n_classes, l1_ratio):
     assert violation(model, X.toarray(), codes, np.ones(1000)) < 1e-4
 
 
+@pytest.mark.parametrize("correlation", [0, 30])
+def test_a_wide_table_is_solved_with_or_without_its_costly_hessian(correlation):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 600)) + correlation * rng.normal(size=(200, 60)).repeat(10, axis=1)
+    codes = classes_of(X[:, 0] + X[:, 1] + 20 * rng.normal(size=200), 2)
+    least = naive.logistic_objective(X, codes, *naive.logistic(X, codes, n_steps=20))
+    assert objective(LogisticRegression().fit(X, codes), X, codes) == pytest.approx(least, rel=1e-6)
+
+
 @pytest.mark.parametrize("C", [1e6, np.inf])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_separable_classes_give_finite_weights(plain, C, n_classes):

@@ -11,13 +11,19 @@ import scipy.sparse
 from fastml_kernels.descent.losses import SquaredError
 from fastml_kernels.descent.objective import NotFiniteError, evaluate, make_objective
 from fastml_kernels.descent.predict import linear_scores
-from fastml_kernels.runtime import serial_blas, threads
+from fastml_kernels.runtime import frozen, parallel, serial_blas, threads
 from fastml_kernels.runtime.matrix import row_major
 from fastml_kernels.stats.blocks import float_dtype, table_gram, table_moments
 from fastml_kernels.stats.gram import Gram
 from fastml_kernels.stats.products import zeros
 from fastml_kernels.stats.rows import Rows, make_rows
-from fastml_kernels.stats.tables import as_table, present_rows, row_weights, typical_row
+from fastml_kernels.stats.tables import (
+    as_table,
+    count_blocks,
+    present_rows,
+    row_weights,
+    typical_row,
+)
 
 
 def map_in_order(
@@ -33,6 +39,12 @@ def map_in_order(
             yield from pool.map(function, items)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@parallel
+def _add_rows(task: int, _: int, rows: Any, present: Any, factors: Any, out: Any) -> None:
+    for i in present[task * len(present) // len(out) : (task + 1) * len(present) // len(out)]:
+        rows.add_to(i, factors[i], out[task])
 
 
 class Design:
@@ -139,7 +151,7 @@ class Design:
         center = typical_row(self.X, self.present) if sparse_center else self.mean[: self.n_columns]
         return make_rows(self.X, center, bias=1.0)
 
-    @property
+    @functools.cached_property
     def rest_of_mean(self) -> np.ndarray:
         """The part of X's mean that `rows` leaves in."""
         return self.mean[: self.n_columns] - self.rows.center[: self.n_columns]
@@ -175,6 +187,15 @@ class Design:
             return value, gradient[:d] - rest * gradient[d]
 
         return at
+
+    def correlations(self, factors: np.ndarray) -> np.ndarray:
+        """Return factors @ the centred X, where rows of no weight have a factor of zero."""
+        width, d = len(self.rows.center), self.n_columns
+        sums = zeros(count_blocks(self.X.size, 2 * width), width)
+        with threads(self.n_jobs, self.X.size) as team:
+            _add_rows(team, len(sums), self.rows, self.present, frozen(factors, np.float64), sums)
+        total = sums.sum(axis=0)
+        return total[:d] - self.rest_of_mean * total[d]
 
     def intercepts(self, coef: np.ndarray) -> np.ndarray:
         """Return the intercepts that go with `coef`, of shape (..., targets, columns)."""

@@ -9,17 +9,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
+from fastml_kernels.descent.columns import WorkingSet
 from fastml_kernels.descent.coordinate import make_column_model, make_matrix_model
 from fastml_kernels.descent.design import Design
-from fastml_kernels.runtime import frozen, kernel
+from fastml_kernels.runtime import frozen, kernel, serial_blas
 from fastml_kernels.stats.products import padded, zeros
-from fastml_kernels.stats.rows import make_rows, subtract_center
-from fastml_kernels.stats.tables import CheckedCSR
+from fastml_kernels.stats.rows import make_rows
 
 _ROUNDING = 2e-15
 _FIRST_COLUMNS = 100
+_COLUMNS_PER_PASS = 32  # copying one column in so many costs about half a pass over a dense table
 _LARGEST_GRAM = 4000
 _LARGEST_SPARSE_GRAM = 600
 
@@ -78,16 +78,16 @@ def _cycle(model: Any, x: Any, l1: Any, positive: bool, most_sweeps: int) -> tup
 
 
 class _GramSolver:
-    """Solves on the products of [X, y], keeping its point between penalties."""
+    """Solves on X.T X and X.T y, keeping its point between penalties."""
 
-    def __init__(self, products: np.ndarray, x: np.ndarray) -> None:
+    def __init__(self, products: np.ndarray, along_y: np.ndarray, x: np.ndarray) -> None:
         d = self.size = len(x)
         self.model = make_matrix_model(d, zeros(padded(d), padded(d)))
-        self.model.matrix[:d, :d] = products[:d, :d]
-        self.squares, self.along_y = products.diagonal()[:d].copy(), products[:d, d].copy()
+        self.model.matrix[:d, :d] = products
+        self.squares, self.along_y = products.diagonal().copy(), along_y
         self.x, self.l1, self.l2 = *zeros(2, padded(d)), 0.0
         self.x[:d] = x
-        self.model.gradient[:d] = np.einsum("ij,j->i", products[:d, :d], x) - self.along_y
+        self.model.gradient[:d] = products @ x - along_y
 
     def solve(self, task: _LassoTask, max_iter: int) -> tuple[np.ndarray, float, int, bool]:
         model, x, n_iter = self.model, self.x[: self.size], 0
@@ -103,30 +103,17 @@ class _GramSolver:
                 return x, gap, n_iter, done
 
 
-def transposed_table(design: Design, X: Any) -> Any:
-    """Return a copy of X.T, with each row of X times the root of the design's weight."""
-    roots = np.sqrt(design.weights)
-    if not design.is_sparse:
-        return np.multiply(X.T, roots, order="C")
-    columns = X.T.tocsr()
-    arrays = columns.data * roots[columns.indices], columns.indices, columns.indptr
-    return CheckedCSR(arrays, shape=columns.shape)
-
-
 class _ColumnSolver:
-    """Solves on a transposed copy of some columns, keeping its point between penalties."""
+    """Solves on the columns of a working set, keeping its point between penalties."""
 
-    def __init__(self, design: Design, X: Any, chosen: np.ndarray, y: np.ndarray, x: Any) -> None:
-        roots = np.sqrt(design.weights)
-        X = (subtract_center if design.is_sparse else np.subtract)(X, design.rows.center[chosen])
-        self.table = transposed_table(design, X)
-        self.size, self.squares = len(x), design.squares[chosen]
-        means = design.rest_of_mean[chosen] * np.sqrt(design.mass)
-        self.model = make_column_model(make_rows(self.table), means, self.squares, 0.0)
+    def __init__(self, columns: WorkingSet, y: np.ndarray, x: np.ndarray) -> None:
+        self.table, self.size = columns.table, len(x)
+        self.squares = columns.design.squares[columns.chosen]
+        self.model = make_column_model(make_rows(self.table), columns.means, self.squares, 0.0)
         self.x, self.l1 = zeros(2, padded(len(x)))
         self.x[: len(x)] = x
-        self.model.errors[: len(y)] = self.table.T @ x - roots * y
-        self.model.errors[-1] = (means * x).sum()
+        self.model.errors[: len(y)] = x @ self.table - y
+        self.model.errors[-1] = columns.means @ x
 
     def solve(self, task: _LassoTask, max_iter: int) -> tuple[np.ndarray, float, int, bool]:
         model = self.model._replace(squares=self.squares + task.l2, l2=task.l2)
@@ -141,71 +128,84 @@ class _ColumnSolver:
                 return x, gap, n_iter, done
 
 
-def grow_working_set(excess: np.ndarray, support: np.ndarray, least: int) -> np.ndarray:
-    """Return the support and the columns of highest `excess`: twice as many, at least `least`."""
-    size = max(2 * int(support.sum()), least, _FIRST_COLUMNS)
-    if size >= len(excess):
-        return np.arange(len(excess))
-    return np.sort(np.argpartition(np.where(support, -np.inf, -excess), size)[:size])
-
-
-def take_columns(X: Any, chosen: np.ndarray) -> Any:
-    """Return a copy of some columns of a checked table."""
-    return X[:, chosen] if scipy.sparse.issparse(X) else np.take(X, chosen, axis=1)
-
-
 class _WorkingSetSolver:
-    """Solves on a few columns, and checks the others with one pass over X."""
+    """Solves on a few columns, and checks the others with one pass over X.
 
-    def __init__(self, design: Design, target: int, x: np.ndarray) -> None:
-        self.design, self.target, self.x = design, target, x
-        self.y = np.ascontiguousarray(design.centered_targets()[:, target])
-        self.gradient_at = design.gradient_function(self.y)
-        self.value, self.gradient = self.gradient_at(x)
-        self.chosen = np.empty(0, np.int64)
+    Sweeps over the columns come first. Once they have cost as much as the set's Gram matrix would,
+    or along a path, that matrix takes over.
+    """
+
+    def __init__(self, design: Design, target: int, x: np.ndarray, is_path: bool) -> None:
+        self.design, self.x, self.columns = design, x, WorkingSet(design)
+        self.squares = design.squares[: design.n_columns].copy()
+        self.inverse_lengths = 1 / np.sqrt(np.where(self.squares > 0, self.squares, np.inf))
+        self.y = design.centered_targets()[:, target] * self.columns.roots
+        self.along_y = design.correlations(self.y * self.columns.roots)
+        self.errors, self.gradient = self.y @ self.y, -self.along_y
+        self.largest_gram = min(_LARGEST_GRAM, max(4 * design.n_present, _FIRST_COLUMNS))
+        self.largest_gram = _LARGEST_SPARSE_GRAM if design.is_sparse else self.largest_gram
+        self.uses_gram = is_path
         self.inner: Any = None
+        if x.any():
+            self.columns.choose(np.flatnonzero(x))
+            self._check()
 
-    def _restrict(self, chosen: np.ndarray) -> None:
-        design, n_rows = self.design, len(self.design.present)
-        largest = _LARGEST_SPARSE_GRAM if design.is_sparse else min(_LARGEST_GRAM, 4 * n_rows)
-        if (
-            2 * len(chosen) > design.n_columns
-            and not design.is_sparse
-            and design.n_columns <= largest
-        ):
-            chosen = np.arange(design.n_columns)
-        X = design.X if len(chosen) == design.n_columns else take_columns(design.X, chosen)
-        if len(chosen) <= max(largest, _FIRST_COLUMNS):
-            y = design.Y[:, self.target, None]
-            part = Design(X, y, design.given_weights, design.intercept, design.n_jobs)
-            self.inner = _GramSolver(part.products, self.x[chosen])
-        else:
-            self.inner = _ColumnSolver(design, X, chosen, self.y, self.x[chosen])
-        self.chosen = chosen
+    def _check(self) -> None:
+        errors = self.columns.combine(self.x[self.columns.chosen]) - self.y
+        self.errors = errors @ errors
+        self.gradient = self.design.correlations(errors * self.columns.roots)
+
+    def _grow(self, excess: np.ndarray, must_grow: bool) -> None:
+        """Choose the support, and at least as many of the columns nearest to joining it."""
+        d, support, size = len(excess), self.x != 0, len(self.columns.chosen)
+        wanted = np.count_nonzero(support | (excess > 0))
+        # A sparse column is so cheap that every violator is let in.
+        wanted = wanted if self.design.is_sparse else min(wanted, d // _COLUMNS_PER_PASS)
+        least = max(wanted, 2 * np.count_nonzero(support), _FIRST_COLUMNS, size + must_grow)
+        size = min(d, max(least, size + size // 4) if least > size else size)
+        rank = np.where(self.squares > 0, -excess * self.inverse_lengths, np.inf)
+        self.columns.choose(
+            np.sort(np.argpartition(np.where(support, -np.inf, rank), size - 1)[:size])
+        )
+        self.inner = None
+
+    def _solve_inside(self, task: _LassoTask, max_iter: int) -> int:
+        chosen, n_iter = self.columns.chosen, 0
+        may_use_gram = len(chosen) <= self.largest_gram
+        while True:
+            by_gram = may_use_gram and (self.uses_gram or len(chosen) <= _FIRST_COLUMNS)
+            if self.inner is None and by_gram:
+                products = self.columns.products()
+                self.inner = _GramSolver(products, self.along_y[chosen], self.x[chosen])
+            elif self.inner is None:
+                self.inner = _ColumnSolver(self.columns, self.y, self.x[chosen])
+            limit = max_iter - n_iter
+            if may_use_gram and not by_gram:
+                limit = 1 + min(len(chosen) // 6, limit // 8)
+            self.x[chosen], _, sweeps, done = self.inner.solve(task, limit)
+            n_iter += sweeps
+            if done or n_iter >= max_iter:
+                return n_iter
+            self.inner, self.uses_gram = None, True
 
     def solve(self, task: _LassoTask, max_iter: int) -> tuple[np.ndarray, float, int, bool]:
-        x, squares, n_iter = self.x, self.design.squares[: self.design.n_columns].copy(), 0
+        x, n_iter = self.x, 0
         for attempt in range(max_iter + 1):
-            slopes, errors = self.gradient + task.l2 * x, 2 * self.value + task.l2 * (x * x).sum()
-            gap, done = _duality_gap(x, slopes, squares, errors, task)
+            slopes, errors = self.gradient + task.l2 * x, self.errors + task.l2 * (x @ x)
+            gap, done = _duality_gap(x, slopes, self.squares, errors, task)
             excess = (-slopes if task.positive else np.abs(slopes)) - task.l1
             missed = excess > 0
-            missed[self.chosen] = False
-            if (done and (attempt or not (missed.any() or x.any()))) or n_iter >= max_iter:
+            missed[self.columns.chosen] = False
+            n_missed = np.count_nonzero(missed)
+            if (done and (attempt or not (n_missed or x.any()))) or n_iter >= max_iter:
                 break
-            if missed.any() or self.inner is None:
-                # A sparse column is so cheap that every violator is let in.
-                least = np.count_nonzero((excess > 0) | (x != 0)) * self.design.is_sparse
-                least = max(least, len(self.chosen) + 1 if attempt else 0)
-                excess = np.where(squares > 0, excess / np.sqrt(squares + 1e-290), -np.inf)
-                self._restrict(grow_working_set(excess, x != 0, least))
-            # While columns are missing, a rough solution is enough to find them.
-            rough = max(task.tol, 1e-2 if missed.sum() > len(self.chosen) else 0.0)
-            x[self.chosen], _, sweeps, _ = self.inner.solve(
-                task._replace(tol=rough / 2), max_iter - n_iter
-            )
-            n_iter += sweeps
-            self.value, self.gradient = self.gradient_at(x)
+            if n_missed or self.inner is None:
+                self._grow(excess, attempt > 2)
+            # While many columns are missing, a rough solution is enough to find them.
+            is_rough = n_missed > max(len(self.columns.chosen) // 4, _FIRST_COLUMNS)
+            tol = max(task.tol / 16, 1e-2 * is_rough)
+            n_iter += self._solve_inside(task._replace(tol=tol), max_iter - n_iter)
+            self._check()
         return x, gap, n_iter, done
 
 
@@ -222,8 +222,8 @@ def largest_slope(design: Design, n_penalties: int, positive: bool) -> float:
     if prefers_gram(design, n_penalties):
         pulls = design.products[d:, :d]
     else:
-        functions = map(design.gradient_function, design.centered_targets().T)
-        pulls = -np.array([at(np.zeros(d))[1] for at in functions])
+        targets = design.centered_targets().T
+        pulls = np.array([design.correlations(design.weights * y) for y in targets])
     return max(float((pulls if positive else np.linalg.norm(pulls, axis=0)).max()), 0.0)
 
 
@@ -256,18 +256,21 @@ def elastic_net_path(
         raise ValueError("Penalty strengths must be finite and not negative.")
     x = checked_start(start, (d,))
     x = np.maximum(x, 0.0) if positive else x
-    solver: Any
-    if prefers_gram(design, len(penalties)):
-        kept = np.append(np.arange(d), d + target)
-        solver = _GramSolver(design.products[np.ix_(kept, kept)], x)
-    else:
-        solver = _WorkingSetSolver(design, target, x)
-    count, total = len(penalties), float(design.squares[d + target])
+    count = len(penalties)
     path = ElasticNetPath(
         np.empty((count, d)), np.empty(count), np.empty(count, int), np.empty(count, bool)
     )
-    for k, (first, second) in enumerate(penalties.tolist()):
-        task = _LassoTask(first, second, bool(positive), float(tol), total)
-        path.coef[k], path.gaps[k], path.n_iter[k], path.converged[k] = solver.solve(task, max_iter)
-        advance(1)
+    solver: Any
+    with serial_blas():
+        if prefers_gram(design, count):
+            solver = _GramSolver(design.products[:d, :d], design.products[d + target, :d], x)
+        else:
+            solver = _WorkingSetSolver(design, target, x, count > 1)
+        total = float(design.squares[d + target])
+        for k, (first, second) in enumerate(penalties.tolist()):
+            found = solver.solve(
+                _LassoTask(first, second, bool(positive), float(tol), total), max_iter
+            )
+            path.coef[k], path.gaps[k], path.n_iter[k], path.converged[k] = found
+            advance(1)
     return path

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.descent.columns import WorkingSet
 from fastml_kernels.descent.design import Design
-from fastml_kernels.descent.lasso import ElasticNetPath, checked_start, transposed_table
+from fastml_kernels.descent.lasso import ElasticNetPath, checked_start
 from fastml_kernels.descent.spectrum import weighted_targets
 from fastml_kernels.runtime import kernel, serial_blas
 from fastml_kernels.stats.products import zeros
@@ -67,7 +68,9 @@ def multitask_path(
         raise ValueError("The multi-task path fits no intercept.")
     d, (n, n_targets) = design.n_columns, design.Y.shape
     coef = checked_start(start, (n_targets, d)).T.copy()
-    squares, table = design.squares[:d].copy(), transposed_table(design, design.X)
+    everything = WorkingSet(design)
+    everything.choose(np.arange(d))
+    squares, table = design.squares[:d].copy(), everything.table
     columns, pull, found = make_rows(table), np.empty(n_targets), []
     residuals = zeros(n_targets, len(columns.center))
     with serial_blas():

@@ -36,6 +36,7 @@ CONTROL = np.dtype(
         ("least_sample", "f8"),  # rows behind each Gram matrix
         ("sample_share", "f8"),
         ("least_coarse", "i8"),  # rows that make a coarse start worth while
+        ("scouting", "i8"),  # passes that are worth trying before the first Hessian
         # Progress.
         ("status", "i8"),
         ("n_iter", "i8"),
@@ -85,7 +86,8 @@ def start(vectors: Any, present: Any, control: Any, weights: Any, cold: bool) ->
         coarse_mass += weights[present[count + k]]
     state.n_present, state.n_coarse = count, n_coarse
     state.scale, state.sample_growth = mass / coarse_mass if n_coarse else 1.0, 1.0
-    state.status, state.n_iter, state.n_passes, state.length, state.round = RUNNING, 0, 0, 0.0, 0
+    state.status, state.n_iter, state.n_passes, state.length = RUNNING, 0, 0, 0.0
+    state.round = state.longest_round // 32
     assign(vectors[TRIAL], vectors[POINT])
 
 

@@ -24,7 +24,7 @@ from fastml_kernels.runtime.vector import (
     where,
 )
 from fastml_kernels.stats.products import PAD, add_multiple, clear, padded, zeros
-from fastml_kernels.stats.rows import Rows, make_panels
+from fastml_kernels.stats.rows import Rows, make_panels, output_stride
 from fastml_kernels.stats.tables import count_blocks, present_rows, row_weights
 
 MULTINOMIAL = "multinomial"
@@ -181,7 +181,7 @@ def make_objective(
     data = targets, np.array(weights, np.float64), np.zeros((n_outputs, padded(rows.n_rows)))
     if loss != MULTINOMIAL:
         return OneOutput(rows, loss, *data, zeros(n_blocks, width), zeros(n_blocks))
-    stride = padded(n_classes)
+    stride = output_stride(rows, n_classes)
     return Multinomial(
         rows,
         *data,

@@ -38,7 +38,7 @@ def _plan(rows: Rows, n_rows: int, n_outputs: int, coupled: bool) -> Plan:
     share = min(1.0, row_work / (len(pairs) * per_row))
     sampled = min(n_rows, max(least, share * n_rows))
     factoring = (n_outputs * width) ** 3 / 60 if coupled else n_outputs * width**3 / 60
-    cycles = len(pairs) * (sampled * per_row + 8 * n_rows) + factoring
+    cycles = len(pairs) * (sampled * per_row + 14 * n_rows) + factoring
     return Plan(pairs, coupled, least, share, cycles)
 
 

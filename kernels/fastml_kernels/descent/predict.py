@@ -7,8 +7,8 @@ import numpy as np
 from fastml_kernels.runtime import helper, inline, kernel, plugin
 from fastml_kernels.stats.blocks import row_blocks
 from fastml_kernels.stats.decisions import BEST, SCORES, Plan, decide
-from fastml_kernels.stats.products import PAD, clear, padded, zeros
-from fastml_kernels.stats.rows import DenseRows, Rows, make_rows
+from fastml_kernels.stats.products import PAD, clear, zeros
+from fastml_kernels.stats.rows import DenseRows, Rows, make_rows, output_stride
 
 _TILE = 32
 _AHEAD = 16
@@ -111,9 +111,9 @@ def linear_scores(
     n_outputs = len(coef)
     scorer: Any
     if n_outputs >= _LEAST_TILED_OUTPUTS and rows.values.size > 4 * d:
-        matrix = zeros(width, padded(n_outputs))
+        matrix = zeros(width, output_stride(rows, n_outputs))
         point, scorer = matrix.T, _TileScorer(rows, matrix, width * isinstance(rows, DenseRows))
-        room = 1 + padded(n_outputs) + scorer.panel_width
+        room = 1 + matrix.shape[1] + scorer.panel_width
     else:
         point = zeros(n_outputs, width)
         scorer, room = _RowScorer(rows, point), n_outputs

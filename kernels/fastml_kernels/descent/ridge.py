@@ -100,7 +100,7 @@ def _conjugate_gradients(
     product, coef = design.gradient_function(np.zeros(len(y))), np.zeros(d)
     diagonal = design.squares[:d] + alpha
     inverses = 1 / np.where(diagonal > 0, diagonal, np.inf)
-    residual = -design.gradient_function(y)(coef)[1]
+    residual = design.correlations(design.weights * y)
     goal, n_iter = tol**2 * (residual**2 @ inverses), 0
     # Only steps in the user's units keep a solution without a penalty the shortest one.
     for factors, stop in [(1.0, 0 if alpha else max_iter // 2), (inverses, max_iter)]:

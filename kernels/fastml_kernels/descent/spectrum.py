@@ -82,9 +82,8 @@ def row_products(design: Design) -> np.ndarray:
 def from_dual(design: Design, dual: np.ndarray) -> np.ndarray:
     """Return dual.T @ X over the present rows, centred and weighted."""
     weighted = np.zeros((design.n_rows, dual.shape[1]))
-    weighted[design.present] = dual / np.sqrt(design.weights[design.present, None])
-    origin = np.zeros(design.n_columns)
-    return -np.array([design.gradient_function(column)(origin)[1] for column in weighted.T])
+    weighted[design.present] = dual * np.sqrt(design.weights[design.present, None])
+    return np.array([design.correlations(column) for column in weighted.T])
 
 
 def _unit_columns(design: Design) -> tuple[np.ndarray, np.ndarray]:

@@ -62,7 +62,6 @@ class Schedule(NamedTuple):
     average_from: float = np.inf
     guarded: bool = False  # whether a step stops at the minimum of its own row's loss
     period: int = 0
-    weight_overshoots: bool = False  # whether a heavy row goes that many times as far
 
 
 class StochasticState(NamedTuple):
@@ -135,15 +134,16 @@ def _pay_l1(rows: Any, i: int, vectors: Any, factors: Any, model: Any) -> None:
 
 
 @inline
-def _learn(
-    rows: Any, i: int, loss: Any, y: float, weight: float, schedule: Any, state: Any
-) -> None:
-    vectors, factors, model = state
+def _learn(rows: Any, row: Any, loss: Any, schedule: Any, state: Any, soon: int) -> None:
+    (i, y, weight), (vectors, factors, model) = row, state
+    class_weight = model.class_weights[np.int64(y == model.label)]
+    weight *= class_weight
     if model.label >= 0:
-        weight *= model.class_weights[np.int64(y == model.label)]
         y = 1.0 if y == model.label else model.other
     rate = _rate(schedule, model.rate, model.time)
     score = model.scale * rows.dot(i, vectors[WEIGHTS]) + model.intercept
+    if soon >= 0:
+        rows.prefetch_half(soon, 1)
     value, slope, curvature = loss.terms(y, score)
     model.loss += weight * value
     step = rate * weight
@@ -157,7 +157,8 @@ def _learn(
             # A straight piece of the loss ends where it reaches zero.
             stiffness = max(curvature, slope * slope / value - curvature if value > 0 else 0.0)
             stiffness *= norm + schedule.intercept_rate
-            reach = max(weight, 1.0) if schedule.weight_overshoots else 1.0
+            # A lighter class goes only its share of the way, or its weight would not count.
+            reach = class_weight / max(model.class_weights[0], model.class_weights[1])
             step = reach / stiffness if step * stiffness > reach else step
     if schedule.period:
         model.l2_owed += rate * schedule.l2
@@ -196,16 +197,18 @@ def _learn_rows(
     for p in range(len(order)):
         rows.locate(order[min(p + 2 * _AHEAD, len(order) - 1)])
         soon, i = order[min(p + _AHEAD, len(order) - 1)], order[p]
-        rows.prefetch(soon)
+        rows.prefetch_half(soon, 0)
         prefetch(targets, soon)
         weight = 1.0
         if len(weights):
             prefetch(weights, soon)
             weight = weights[i]
+        sooner = order[min(p + _AHEAD // 2, len(order) - 1)]
         for k in range(first, stop):
             if progress[k].active:
                 model = vectors[k], factors, progress[k]
-                _learn(rows, i, loss, targets[i], weight, schedule, model)
+                _learn(rows, (i, targets[i], weight), loss, schedule, model, sooner)
+                sooner = -1
     for k in range(first, stop if is_last else first):
         _settle(vectors[k], factors, progress[k])
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from fastml_kernels.runtime import frozen, helper, paced, parallel, threads
+from fastml_kernels.runtime.target import REGISTERS
 from fastml_kernels.runtime.vector import prefetch
 from fastml_kernels.stats.moments import WORST_SHIFT
 from fastml_kernels.stats.products import PAD, add_transposed_tile, padded, zeros
@@ -43,6 +44,8 @@ class Gram(NamedTuple):
 
 def panel_height(width: int) -> int:
     """Return how many rows to multiply at once: narrow ones stay in the first-level cache."""
+    if REGISTERS == 16:  # a tile of so few registers needs depth to repay its stores
+        return 128 if width <= 256 else 64
     return 32 if 64 < width <= 160 else 64
 
 

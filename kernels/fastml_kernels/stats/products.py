@@ -15,11 +15,18 @@ from fastml_kernels.runtime.vector.flat import load_one
 PAD = 8  # the same on every CPU, so padded arrays can be pickled
 _NARROW = REGISTER_BYTES // 8
 _WIDE = _NARROW * REGISTERS // 16  # eight rows of sums take half of the registers
+# With 16 registers that tile loads more than it multiplies, and 4 rows by 3 vectors do better.
+_TRIPLE = 3 * _NARROW if REGISTERS == 16 else 0
 
 
 def padded(size: int) -> int:
     """Round up to a multiple of `PAD`."""
     return -(-size // PAD) * PAD
+
+
+def tiled(size: int) -> int:
+    """Round up to the columns that a product needs in its last two matrices; it varies by CPU."""
+    return -(-size // _NARROW) * _NARROW
 
 
 def zeros(*shape: int) -> np.ndarray:
@@ -54,11 +61,40 @@ def _tile(
 
 
 @inline
+def _triple_tile(
+    out: Any, at: int, a: Any, place: Any, b: Any, column: int, depth: int, sign: float
+) -> None:
+    k, down, along = place
+    stride = out.shape[1]
+    s0 = s1 = s2 = t0 = t1 = t2 = u0 = u1 = u2 = v0 = v1 = v2 = splat(0.0, _NARROW)
+    for _ in range(depth):
+        x0, x1, x2 = load(b, column), load(b, column + _NARROW), load(b, column + 2 * _NARROW)
+        factor = load_one(a, k)
+        s0, s1, s2 = s0 + x0 * factor, s1 + x1 * factor, s2 + x2 * factor
+        factor = load_one(a, k + down)
+        t0, t1, t2 = t0 + x0 * factor, t1 + x1 * factor, t2 + x2 * factor
+        factor = load_one(a, k + 2 * down)
+        u0, u1, u2 = u0 + x0 * factor, u1 + x1 * factor, u2 + x2 * factor
+        factor = load_one(a, k + 3 * down)
+        v0, v1, v2 = v0 + x0 * factor, v1 + x1 * factor, v2 + x2 * factor
+        k, column = k + along, column + stride
+    sums = s0, s1, s2, t0, t1, t2, u0, u1, u2, v0, v1, v2
+    for r in range(12):
+        cell = at + r // 3 * stride + r % 3 * _NARROW
+        store(out, cell, load(out, cell) + sums[r] * sign)
+
+
+@inline
 def _widest_tile(
     out: Any, row: int, column: int, a: Any, place: Any, b: Any, depth: int, sign: float
 ) -> int:
     at = row * out.shape[1] + column
-    if column + _WIDE <= out.shape[1]:
+    if _TRIPLE and column + _TRIPLE <= out.shape[1]:
+        for r in range(0, PAD, 4):
+            half = place[0] + r * place[1], place[1], place[2]
+            _triple_tile(out, at + r * out.shape[1], a, half, b, column, depth, sign)
+        return column + _TRIPLE
+    if _WIDE > _NARROW and column + _WIDE <= out.shape[1]:
         _tile(out, at, a, place, b, column, depth, sign, _WIDE)
         return column + _WIDE
     _tile(out, at, a, place, b, column, depth, sign, _NARROW)

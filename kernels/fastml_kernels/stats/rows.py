@@ -19,6 +19,7 @@ from fastml_kernels.stats.products import (
     add_transposed_tile,
     clear,
     padded,
+    tiled,
     zeros,
 )
 from fastml_kernels.stats.tables import as_table, unsigned
@@ -61,6 +62,14 @@ class DenseRows(NamedTuple):
 
     def locate(self, i: int) -> None:
         """Start to fetch whatever `prefetch` will need."""
+
+    def prefetch_half(self, i: int, half: int) -> None:
+        """Do half 0 or 1 of `prefetch`. Scattered rows arrive sooner if asked for in two parts."""
+        first, line = i * self.n_columns, 64 // self.values.itemsize
+        length = min(self.n_columns, 32 * line)
+        middle = (length + line) // (2 * line) * line
+        for j in range(middle * half, length + line - 1 if half else middle, line):
+            prefetch_far(self.values, first + min(j, length - 1))
 
     def dot(self, i: int, vector: Any) -> float:
         """Return row . vector."""
@@ -140,12 +149,23 @@ class SparseRows(NamedTuple):
 
     def prefetch(self, i: int) -> None:
         start, stop = self.span(i)
-        for k in range(np.int64(start), min(np.int64(stop) + 7, np.int64(start) + 256), 8):
+        for k in range(np.int64(start), min(np.int64(stop) + 7, np.int64(start) + 256), 16):
             prefetch_far(self.values, k)
+            prefetch_far(self.values, k + 8)
             prefetch_far(self.columns, k)
 
     def locate(self, i: int) -> None:
         prefetch(self.starts, i)
+
+    def prefetch_half(self, i: int, half: int) -> None:
+        start, stop = np.int64(self.starts[np.uint64(i)]), np.int64(self.starts[np.uint64(i + 1)])
+        # Long strides give most rows the same number of rounds, which the CPU can predict.
+        for k in range(start, min(stop, start + 256), 32):
+            for j in range(0, 40, 16 if half else 8):
+                if half:
+                    prefetch_far(self.columns, min(k + j, stop - 1))
+                else:
+                    prefetch_far(self.values, min(k + j, stop - 1))
 
     @inline(reassociate=True)
     def dot(self, i: int, vector: Any) -> float:
@@ -251,6 +271,11 @@ def subtract_center(X: Any, center: np.ndarray) -> Any:
     if not center.any():
         return X
     return X - scipy.sparse.csr_array(center[None])[np.zeros(X.shape[0], np.intp)]
+
+
+def output_stride(rows: Rows, n_outputs: int) -> int:
+    """Return the padded columns of a matrix that `multiply` takes."""
+    return tiled(n_outputs) if isinstance(rows, DenseRows) else padded(n_outputs)
 
 
 def make_panels(rows: Rows, *shape: int) -> np.ndarray:
