@@ -47,9 +47,9 @@ def letter(size):
     return X[:m], y[:m], X[-q:], y[-q:]
 
 
-def tall(size):
+def tall(size, n=500_000):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows(500_000, size), 50)) @ (np.eye(50) + rng.normal(size=(50, 50)) / 14)
+    X = rng.normal(size=(rows(n, size), 50)) @ (np.eye(50) + rng.normal(size=(50, 50)) / 14)
     return X, np.where(X @ rng.normal(size=50) + 3 * rng.normal(size=len(X)) > 1, 1, -1)
 
 
@@ -134,13 +134,13 @@ WORKLOADS = [
             ("SVC", "50,000 x 30", classes(50_000), {NAIVE: 0.02, "scikit-learn": 0.1}),
             ("SVC", "letter", letter, {}),
             ("SVR", "5,000 x 20", values(5_000), {NAIVE: 0.2}),
-            ("SVR", "50,000 x 20", values(50_000), {NAIVE: 0.02, "scikit-learn": 0.1}),
+            ("SVR", "20,000 x 20", values(20_000), {NAIVE: 0.05, "scikit-learn": 0.25}),
         ]
         for method in ("fit", "predict")
     ),
     kernel_workload("SVC", "CSR 10,000 x 50,000", documents, "fit", {"scikit-learn": 0.15}, goal=2),
     kernel_workload("SVC", "one row", classes(500, 1), "predict", {}, goal=20),
     linear_workload("500,000 x 50", tall, "squared_hinge", {NAIVE: naive_linear}),
-    linear_workload("hinge, 500,000 x 50", tall, "hinge"),
+    linear_workload("hinge, 50,000 x 50", functools.partial(tall, n=50_000), "hinge"),
     linear_workload("CSR 500,000 x 50,000", text, "squared_hinge"),
 ]

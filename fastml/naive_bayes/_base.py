@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastml._base import ClassifierMixin
 from fastml._few import are_few
@@ -13,7 +13,14 @@ from fastml._mapped import in_blocks
 from fastml._packed import PackingEstimator
 from fastml._sklearn import fit_context
 from fastml._targets import class_target
-from fastml._validation import as_matrix, fit_input, predict_input, row_weights
+from fastml._validation import (
+    as_matrix,
+    check_columns,
+    fit_input,
+    predict_input,
+    row_weights,
+    unframed,
+)
 from fastml_kernels.stats.bayes.scores import best_of_few, predict
 from fastml_kernels.stats.decisions import BEST, LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastml_kernels.stats.tables import as_table
@@ -41,10 +48,11 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
         shape = getattr(X, "shape", ())
         if len(shape) == 2 and sparse.issparse(X):
             if self._takes_sparse and X.size >= _LARGE and X.dtype.kind in "biuf":
-                validate_data(self, X, y=(), reset=reset, skip_check_array=True)
+                check_columns(self, X, reset=reset)
                 return as_table(X, self.n_jobs)
         elif len(shape) == 2 and shape[0] * shape[1] >= _LARGE:
-            return validate_data(self, X, reset=reset, ensure_all_finite=False)
+            check_columns(self, X, reset=reset)
+            return check_array(unframed(X), ensure_all_finite=False, input_name="X")
         if reset:
             return fit_input(self, X, sparse=self._takes_sparse, check_finite=False)
         return predict_input(self, X, "classes_", sparse=self._takes_sparse, check_finite=False)

@@ -17,7 +17,7 @@ _LEAST_ALPHA = 1e-10
 _NOT_NEGATIVE = Interval(Real, 0, np.inf, closed="left")
 
 
-def _log_shares(parts: np.ndarray, whole: np.ndarray, n_outcomes: int) -> np.ndarray:
+def _log_shares(parts: np.ndarray, whole: np.ndarray, n_outcomes: Any) -> np.ndarray:
     """Return log(parts / whole); all outcomes are alike for a class that has seen none."""
     if not np.isfinite(whole).all():
         raise FloatingPointError
@@ -233,16 +233,16 @@ class CategoricalNB(_CountingBayes):
                 whole[:, : part.shape[1]] += part
         self.n_categories_: np.ndarray = sizes
         self.category_count_: list[np.ndarray] = counts
-        wholes = [part.sum(axis=1)[:, None] + alpha * part.shape[1] for part in counts]
-        self._unseen = [_log_shares(alpha, *pair) for pair in zip(wholes, sizes, strict=True)]
-        self.feature_log_prob_ = [
-            _log_shares(part + alpha, whole, part.shape[1])
-            for part, whole in zip(counts, wholes, strict=True)
-        ]
+        # All features at once, since they may be thousands.
+        joined, ends = np.hstack(counts) + alpha, sizes.cumsum()
+        wholes = np.add.reduceat(joined, ends - sizes, axis=1)
+        logs = _log_shares(joined, wholes.repeat(sizes, axis=1), sizes.repeat(sizes))
+        self.feature_log_prob_ = np.split(logs, ends[:-1], axis=1)
+        self._unseen = _log_shares(alpha, wholes, sizes)
 
     def _pack(self) -> Model:
-        tables = zip(self.feature_log_prob_, self._unseen, strict=True)
-        return categorical_model(self.class_log_prior_, [np.hstack(pair) for pair in tables])
+        tables = zip(self.feature_log_prob_, self._unseen.T, strict=True)
+        return categorical_model(self.class_log_prior_, list(map(np.column_stack, tables)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

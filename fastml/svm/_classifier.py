@@ -28,15 +28,17 @@ def _pair_problems(
     members: list[np.ndarray], bounds: np.ndarray, folds: np.ndarray | None
 ) -> Iterator[Problem]:
     """Yield each pair's problem, then with `folds` the same with each fold held out in turn."""
-    for first, second in itertools.combinations(members, 2):
-        if len(first) and len(second):
-            rows = np.concatenate([first, second])
-            signs, low, high = np.ones(len(rows)), -bounds[rows], bounds[rows]
-            signs[len(first) :], low[: len(first)], high[len(first) :] = -1, 0, 0
-            yield Problem(rows, signs, low, high)
-            if folds is not None:
-                for held in folds[rows] == np.arange(_FOLDS)[:, None]:
-                    yield Problem(rows, signs, np.where(held, 0, low), np.where(held, 0, high))
+    # The rows of a class, with their (signs, low, high) as a pair's first class and as its second.
+    ones, zeros = np.ones(len(bounds)), np.zeros(len(bounds))
+    above, below = np.array([ones, zeros, bounds]), np.array([-ones, -bounds, zeros])
+    sides = [(rows, above[:, rows], below[:, rows]) for rows in members if len(rows)]
+    for (first, as_first, _), (second, _, as_second) in itertools.combinations(sides, 2):
+        rows = np.concatenate([first, second])
+        signs, low, high = np.concatenate([as_first, as_second], axis=1)
+        yield Problem(rows, signs, low, high)
+        if folds is not None:
+            for held in folds[rows] == np.arange(_FOLDS)[:, None]:
+                yield Problem(rows, signs, np.where(held, 0, low), np.where(held, 0, high))
 
 
 class SVC(ClassifierMixin, BaseKernelMachine):

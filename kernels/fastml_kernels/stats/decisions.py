@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime import SERIAL, helper, inline, paced, parallel, threads
+from fastml_kernels.runtime import SERIAL, inline, paced, parallel, threads
 from fastml_kernels.runtime.arrays import CACHE_LINE
 from fastml_kernels.runtime.vector import (
     convert,
@@ -63,7 +63,7 @@ def by_row(scores: Any, count: int, out: Any, at: int, stride: int) -> None:
             out[np.uint64(at + r * stride + k)] = scores[np.uint64(k), np.uint64(r)]
 
 
-@helper
+@inline
 def _finish(scores: Any, result: int, at: int, count: int, out: Any, best: Any) -> bool:
     """Write the result for one vector of rows; tell whether their highest scores are finite."""
     width, n_classes = lanes(scores), len(scores)
@@ -73,7 +73,9 @@ def _finish(scores: Any, result: int, at: int, count: int, out: Any, best: Any) 
         score = load(scores, k * width)
         winner, highest = where(score > highest, k, winner), maximum(highest, score)
         invalid |= ~(score <= np.inf)
-    if result == BEST:
+    if result == BEST and count == width:  # a masked store is slow on some CPUs
+        store(best, at, convert(winner, best))
+    elif result == BEST:
         store_first(best, at, count, convert(winner, best))
     else:
         if result != SCORES:
@@ -83,10 +85,10 @@ def _finish(scores: Any, result: int, at: int, count: int, out: Any, best: Any) 
                 odds = where(gap > lowest, exp(maximum(gap, lowest)), 0.0)
                 store(scores, k * width, odds if result == PROBABILITIES else gap)
                 mass += odds
-            share, shift = 1.0 / mass, log(mass)
+            norm = 1.0 / mass if result == PROBABILITIES else log(mass)
             for k in range(n_classes):
                 x = load(scores, k * width)
-                store(scores, k * width, x * share if result == PROBABILITIES else x - shift)
+                store(scores, k * width, x * norm if result == PROBABILITIES else x - norm)
         by_row(scores, count, out, at * n_classes, n_classes)
     return mask_bits(invalid | ~(abs(highest) < np.inf)) == 0
 

@@ -30,6 +30,7 @@ _DOUBT = 16  # times the estimated error
 _SHRUNK = 0.6  # the share of the rows in play below which they get a level of their own
 _LEVEL_GAP, _ROUND_GAP = 0.05, 0.1  # the part of the gap that a level and a round leave
 _PATIENCE = 10  # steps for each row of a working set, before Newton steps help
+_FEW_STEPS = 50  # for each row
 SET_GOAL = at.GOALS  # the outermost level has no goal of its own
 
 
@@ -38,6 +39,7 @@ class Settings(NamedTuple):
 
     epsilon: float
     tol: float
+    aim: float  # at most `tol`: the gap to reach if that takes few steps
     max_steps: float
     shrinking: float
     rough_error: float  # of one float32 kernel value
@@ -91,11 +93,12 @@ def _decide(ledger: Any, record: Any, state: Any, settings: Any) -> None:
     gain, cost, size = at.survey(ledger, start, stop, settings.epsilon)
     gap, error = gain - cost, settings.rough_error * np.sqrt(record[at.SQUARES])
     trusted = (record[at.IS_ROUGH] != 0) & (8 * error < tol)
-    goal = tol - 2 * error if trusted else maximum(tol, 2 * error * record[at.IS_ROUGH])
+    goal = tol - 2 * error if trusted else maximum(settings.aim, 2 * error * record[at.IS_ROUGH])
     goal = maximum(goal, maximum(settings.finest, settings.resolution * size))
     if level:
         goal = maximum(goal, record[at.GOALS + level])
     exhausted = record[at.N_STEPS] >= settings.max_steps
+    exhausted |= (gap < tol) & (record[at.N_STEPS] >= _FEW_STEPS * (stop - start))
     if size == np.inf:
         record[at.OUTCOME] = at.OVERFLOWED
     elif (gap < goal) | exhausted:

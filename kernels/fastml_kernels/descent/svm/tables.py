@@ -41,7 +41,7 @@ class Columns(NamedTuple):
     panels: np.ndarray
 
 
-def round_up(size: int, unit: int) -> int:
+def round_up(size: Any, unit: int) -> Any:
     """Return the next multiple of `unit`."""
     return -(-size // unit) * unit
 

@@ -27,6 +27,8 @@ from fastml_kernels.runtime import Team, aligned_empty, thread_count, threads
 _BATCH_ROWS = 1 << 17
 _VALUE_OPERATIONS = 20  # beside one for each feature
 _LEAST_ROUGH_ROWS = 500
+_CACHED_VALUES = 1 << 17
+_POLISH = 1e-6
 _PRECISION = 2.0**-50
 _LEAST_STEP_LIMIT = 100_000_000
 _SEATS = 4  # problems in progress, for each thread
@@ -56,19 +58,12 @@ class Solution(NamedTuple):
     normal: np.ndarray | None = None  # for a linear kernel, the function's slopes
 
 
-def _batches(problems: Iterable[Problem], n_rows: int, least: int) -> Iterator[list[Problem]]:
+def _batches(problems: Iterable[Problem], least: int) -> Iterator[list[Problem]]:
     batch: list[Problem] = []
     size = 0
     for problem in problems:
-        rows, targets, low, high = problem = Problem(*map(np.asarray, problem))
-        if rows.ndim != 1 or not len(rows) or any(part.shape != rows.shape for part in problem):
-            raise ValueError("A problem needs rows, and a target and two bounds for each.")
-        if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows:
-            raise ValueError(f"A problem's rows must be whole numbers from 0 to {n_rows - 1}.")
-        if not (low.max() <= 0 <= high.min() and np.isfinite(targets).all()):
-            raise ValueError("A problem's bounds must enclose zero, and its targets be finite.")
         batch.append(problem)
-        size += len(rows)
+        size += len(problem.rows)
         if size >= _BATCH_ROWS and len(batch) >= least:
             yield batch
             batch, size = [], 0
@@ -76,40 +71,69 @@ def _batches(problems: Iterable[Problem], n_rows: int, least: int) -> Iterator[l
         yield batch
 
 
-def _set_size(n_rows: int, largest: int) -> int:
-    """Balance the rounds, which are fewer with large sets, against the cost of a set's matrix."""
-    return min(round_up(min(n_rows, max(128, 8 * math.isqrt(n_rows))), WIDEST_PANEL), largest)
+def _joined(batch: list[Problem], n_rows: int) -> tuple[Problem, np.ndarray]:
+    """Check the problems; return them end to end, and their sizes."""
+    sizes = np.array([[len(part) for part in problem] for problem in batch])
+    rows, targets, low, high = whole = Problem(*map(np.concatenate, zip(*batch, strict=True)))
+    if not sizes.all() or (sizes != sizes[:, :1]).any() or any(part.ndim != 1 for part in whole):
+        raise ValueError("A problem needs rows, and a target and two bounds for each.")
+    if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows:
+        raise ValueError(f"A problem's rows must be whole numbers from 0 to {n_rows - 1}.")
+    if not (low.max() <= 0 <= high.min() and np.isfinite(targets).all()):
+        raise ValueError("A problem's bounds must enclose zero, and its targets be finite.")
+    return whole, sizes[:, 0]
 
 
-def _open_books(batch: list[Problem], largest_set: int, may_be_rough: bool) -> tuple[Any, Any]:
-    ledger = np.zeros((field.FIELDS, sum(len(p.rows) + field.SPARE for p in batch)))
-    records, start = np.zeros((len(batch), field.RECORD)), 0
-    for (rows, targets, low, high), record in zip(batch, records, strict=True):
-        n = len(rows)
-        part = ledger[:, start : start + n]
-        part[field.ID] = rows
-        part[field.ORIGIN], part[field.LOW], part[field.HIGH] = np.arange(n), low, high
-        part[field.TARGET] = part[field.RESIDUAL] = targets
-        rough = may_be_rough and n >= _LEAST_ROUGH_ROWS and 1e-9 < (high - low).max() < 1e9
-        part[field.ROUGH] = record[field.IS_ROUGH] = rough
-        record[field.START], record[field.STOPS] = start, start + n
-        record[field.SET_SIZE] = _set_size(n, largest_set)
-        start += n + field.SPARE
+def _places(sizes: np.ndarray) -> Any:
+    """Return the ledger's columns that hold rows: each problem's are followed by spare ones."""
+    if len(sizes) == 1:
+        return slice(sizes[0])
+    return np.arange(sizes.sum()) + np.repeat(np.arange(len(sizes)) * field.SPARE, sizes)
+
+
+def _open_books(whole: Problem, sizes: np.ndarray, largest_set: int, may_be_rough: bool) -> Any:
+    (rows, targets, low, high), firsts, places = whole, sizes.cumsum() - sizes, _places(sizes)
+    ledger = np.zeros((field.FIELDS, len(rows) + len(sizes) * field.SPARE))
+    for name, values in [
+        (field.ID, rows),
+        (field.ORIGIN, np.arange(len(rows))),
+        (field.LOW, low),
+        (field.HIGH, high),
+        (field.TARGET, targets),
+        (field.RESIDUAL, targets),
+    ]:
+        ledger[name][places] = values
+    records = np.zeros((len(sizes), field.RECORD))
+    if may_be_rough:
+        reach = np.maximum.reduceat(high - low, firsts)
+        records[:, field.IS_ROUGH] = (sizes >= _LEAST_ROUGH_ROWS) & (reach > 1e-9) & (reach < 1e9)
+        ledger[field.ROUGH][places] = np.repeat(records[:, field.IS_ROUGH], sizes)
+    records[:, field.START] = firsts + np.arange(len(sizes)) * field.SPARE
+    records[:, field.STOPS] = records[:, field.START] + sizes
+    # Large working sets take fewer rounds, but their matrices cost more.
+    wanted = np.minimum(sizes, np.maximum(128, 8 * np.sqrt(sizes).astype(np.int64)))
+    records[:, field.SET_SIZE] = np.minimum(round_up(wanted, WIDEST_PANEL), largest_set)
     return ledger, records
 
 
-def _close_books(ledger: np.ndarray, record: np.ndarray) -> Solution:
-    outcome, intercept = int(record[field.OUTCOME]), float(record[field.INTERCEPT])
-    if outcome == field.OVERFLOWED:
+def _close_books(ledger: np.ndarray, records: np.ndarray, sizes: np.ndarray) -> Iterator[Solution]:
+    if (records[:, field.OUTCOME] == field.OVERFLOWED).any():
         raise ValueError(
             "The dual coefficients are not finite: the kernel values or C are too large. "
             "Scale the input."
         )
-    part = ledger[:, int(record[field.START]) : int(record[field.STOPS])]
-    origin, (coef, fitted) = part[field.ORIGIN].astype(np.intp), np.empty((2, part.shape[1]))
-    coef[origin] = part[field.COEF]
-    fitted[origin] = part[field.TARGET] - part[field.RESIDUAL] + intercept
-    return Solution(coef, intercept, fitted, int(record[field.N_STEPS]), outcome)
+    places = _places(sizes)
+    origin, (coef, fitted) = (
+        ledger[field.ORIGIN][places].astype(np.intp),
+        np.empty((2, sizes.sum())),
+    )
+    coef[origin] = ledger[field.COEF][places]
+    fitted[origin] = (ledger[field.TARGET] - ledger[field.RESIDUAL])[places]
+    fitted += np.repeat(records[:, field.INTERCEPT], sizes)
+    ends, start = records[:, [field.INTERCEPT, field.N_STEPS, field.OUTCOME]].tolist(), 0
+    for size, (intercept, n_steps, outcome) in zip(sizes.tolist(), ends, strict=True):
+        mine, start = slice(start, start + size), start + size
+        yield Solution(coef[mine], intercept, fitted[mine], int(n_steps), int(outcome))
 
 
 def _work_through(team: Team, source: Any, books: Any, n_seats: int, settings: Any) -> None:
@@ -167,6 +191,8 @@ def solve(
         max(1, math.isqrt(int(min(cache_size, 1e9) * 2**17)) // WIDEST_PANEL) * WIDEST_PANEL
     )
     operations = points.n_terms + _VALUE_OPERATIONS
+    # A small table is cheaply solved to the end, where no trace of the path and its ties is left.
+    aim = tol * _POLISH if n_rows < _LEAST_ROUGH_ROWS else tol
     if max_steps < 0:
         max_steps = max(_LEAST_STEP_LIMIT, 1000 * n_rows)
 
@@ -175,16 +201,18 @@ def solve(
         dtype = np.float32 if wanted == solver.ROUGH_VALUES else np.float64
         return make_source(points, function, n_workers, dtype)
 
-    for batch in _batches(problems, n_rows, 4 * n_threads):
-        ledger, records = _open_books(batch, largest_set, may_be_rough)
+    for batch in _batches(problems, _SEATS * n_threads):
+        whole, sizes = _joined(batch, n_rows)
+        ledger, records = _open_books(whole, sizes, largest_set, may_be_rough)
         size, finest = int(records[:, field.SET_SIZE].max()), np.abs(ledger[field.TARGET]).max()
         errors = error if may_be_rough else 0, _PRECISION * peak, _PRECISION * finest
-        settings = solver.Settings(*map(float, (epsilon, tol, max_steps, shrinking, *errors)))
+        settings = solver.Settings(*map(float, (epsilon, tol, aim, max_steps, shrinking, *errors)))
         with threads(n_jobs, ledger.shape[1] * size * operations / 50) as team:
-            n_seats = min(len(batch), _SEATS * team.size, (largest_set // size) ** 2)
+            # Small problems take more seats, since each turn costs a call from Python.
+            n_seats = max(_SEATS, _CACHED_VALUES // size**2) * team.size
+            n_seats = min(len(batch), n_seats, (largest_set // size) ** 2)
             _work_through(team, source, (ledger, records), n_seats, settings)
-        for problem, record in zip(batch, records, strict=True):
-            solution = _close_books(ledger, record)
+        for problem, solution in zip(batch, _close_books(ledger, records, sizes), strict=True):
             if function.kind == LINEAR:
                 yield _uncentred(solution, points, problem.rows)
             else:
