@@ -70,13 +70,15 @@ class BaseBoosting(PackingEstimator):
     }
     _packed_from = operator.attrgetter("model_")
     model_: BoostedTrees
+    train_score_: np.ndarray
+    validation_score_: np.ndarray
     # Rows that a scorer is about to ask for during the fit, and their scores.
     _known: tuple[Any, np.ndarray] | None = None
     _read_target: Callable[..., tuple[np.ndarray, np.ndarray | None]]
     _objective: Callable[..., Objective]
 
     def _keep(self, parameters: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in parameters.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
 
     @fit_context(prefer_skip_nested_validation=True)
     def fit(

@@ -6,6 +6,7 @@ import pytest
 from fastml.ensemble import HistGradientBoostingClassifier as Classifier
 from fastml.ensemble import HistGradientBoostingRegressor as Regressor
 from fastml_kernels.tree import apply_trees
+from fastml_kernels.tree.boosting import booster
 from tests.reference.boosting import NaiveBoosting
 
 
@@ -74,6 +75,17 @@ def test_carried_roots_equal_summed_ones(rng, settings):
     model = Regressor(max_iter=12, early_stopping=False, categorical_features=[0], random_state=0)
     want = model.set_params(**settings).fit(X, y, np.ones(len(y))).predict(X)
     np.testing.assert_allclose(model.fit(X, y).predict(X), want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("n_classes", "n_jobs"), [(0, 2), (5, 1), (5, 2)])
+def test_trees_may_pause_after_every_split(rng, monkeypatch, n_classes, n_jobs):
+    X = rng.integers(0, 9, (20_000, 4)).astype(float)
+    y = X.sum(axis=1) + rng.integers(0, 2, len(X))
+    kind, y = (Classifier, y % n_classes) if n_classes else (Regressor, y)
+    model = kind(max_iter=2, early_stopping=False, n_jobs=n_jobs)
+    want = model.fit(X, y).model_.values
+    monkeypatch.setattr(booster, "_BUDGET", 1.0)
+    np.testing.assert_array_equal(model.fit(X, y).model_.values, want)
 
 
 def test_more_leaves_than_histograms(rng):

@@ -147,7 +147,7 @@ def _write_codes(
 
 def _zeros(size: int, dtype: type) -> np.ndarray:
     """Return zeros that start on a cache line, with their pages left for the threads to touch."""
-    raw = np.zeros(size + CACHE_LINE, dtype)
+    raw: np.ndarray = np.zeros(size + CACHE_LINE, dtype)
     return raw[-raw.ctypes.data % CACHE_LINE // raw.itemsize :][:size]
 
 

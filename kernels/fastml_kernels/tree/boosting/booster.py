@@ -26,12 +26,20 @@ from fastml_kernels.tree.boosting.partition import all_rows, draw_rows
 from fastml_kernels.tree.boosting.predict import Predictor
 from fastml_kernels.tree.boosting.quantiles import renew_leaves, whole_weights
 from fastml_kernels.tree.boosting.settings import Settings, growth_rules
-from fastml_kernels.tree.boosting.state import MOST_PICKS, NODE, Round, make_plan, make_workspaces
+from fastml_kernels.tree.boosting.state import (
+    MOST_PICKS,
+    NODE,
+    GrowthRules,
+    Round,
+    make_plan,
+    make_workspaces,
+)
 from fastml_kernels.tree.cells import as_cells
 
 MAX_ROWS = 2_000_000_000
 _LEAST_HESSIAN = 1e-3  # of a leaf
 _UNPACKED_NODES = 8192  # grown nodes take seven times the room of packed ones
+_BUDGET = 2e8  # operations between returns to Python
 _TINY = 1e-30  # far below the totals that `Rows.units` aim for
 
 
@@ -134,6 +142,8 @@ class Booster:
         # With many classes, each thread grows trees of its own.
         self._teams = (self._team, SERIAL) if n_trees >= 2 * size else (SERIAL, self._team)
         outer, inner = self._teams
+        cost = 8 * table.n_rows * len(table.features) + 2 * n_nodes * table.n_cells
+        self._trees_in_a_call = 1 + int(_BUDGET / cost)
         self._plan = make_plan(table, inner.size)
         self._works = make_workspaces(table, self._plan, n_nodes, outer.size, inner.size)
         self._nodes, self._sizes = np.zeros((n_trees, n_nodes), NODE), np.zeros(n_trees, np.int64)
@@ -202,7 +212,7 @@ class Booster:
         self._refresh()
         # The floor under a leaf's hessian follows weights or counts that are small throughout.
         least, step = _LEAST_HESSIAN * min(1.0, 1000 * curvature), self._objective.max_step
-        self._rules = growth_rules(
+        self._rules: GrowthRules = growth_rules(
             self._settings, self._table, self._n_features, units, least, step
         )
 
@@ -221,8 +231,12 @@ class Booster:
             resumes = self._carry.resume(totals)
             pairs, totals = self._carry.words, self._carry.totals
         own = pairs, totals, nodes, self._picks.reshape(len(nodes), -1), sizes, rows.raw
-        for first, last in paced(len(sizes), outer.size * (1 + 1_000_000 // table.n_rows)):
-            grow_trees(outer, last - first, *state, Round(first, ~key, resumes, not renews, *own))
+        sizes.fill(0)
+        for first, last in paced(len(sizes), outer.size * self._trees_in_a_call):
+            budget = _BUDGET if last - first <= outer.size else math.inf
+            job = Round(first, budget, ~key, resumes, not renews, *own)
+            while not grow_trees(outer, last - first, *state, job):
+                pass  # back in Python, so that Ctrl-C is heard
         if renews and sizes[0] > 1:
             how = self._whole_weights, loss.quantile, float(self._settings.learning_rate)
             renew_leaves(*state, nodes[0, : sizes[0]], rows, *how, self._residuals)

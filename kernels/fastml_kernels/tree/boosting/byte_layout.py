@@ -25,6 +25,7 @@ from fastml_kernels.tree.nodes import (
 TOGETHER = 4  # trees whose values are added in one pass
 _BITS = 7  # of a signed byte
 _MOST_SPLITS = 255
+_FEATURES_PER_WALK = 8  # coding these costs as much as walking down one tree
 _MOST_TABLE_BYTES = 1 << 26
 
 
@@ -110,7 +111,7 @@ def _categorical_tests(
 
 
 def byte_layout(model: BoostedTrees, dtype: np.dtype) -> ByteLayout | None:
-    """Lay a model out for values of `dtype`; None if its trees or its sets are too large."""
+    """Lay a model out for values of `dtype`; None where walking its trees suits it better."""
     trees, n_scores = model.trees, len(model.baseline)
     if np.diff(trees.starts).max(initial=0) > _MOST_SPLITS:
         return None
@@ -122,6 +123,8 @@ def byte_layout(model: BoostedTrees, dtype: np.dtype) -> ByteLayout | None:
         return None
     thresholds = trees.nodes[numeric, 0].view(np.float64)
     numbers, edges, pairs, ranks = _numeric_tests(features[numeric], thresholds)
+    if len(numbers) > _FEATURES_PER_WALK * trees.n_trees:
+        return None
     columns, tests = np.empty(len(words), np.int32), np.zeros((len(words), 4), np.int8)
     missing_right = words[numeric] & MISSING_RIGHT != 0
     columns[numeric], columns[sets] = 2 * pairs + missing_right, 2 * len(numbers) + categorical[2]

@@ -9,7 +9,7 @@ value nor an outlier uses up the others' cuts.
 import numpy as np
 
 from fastml_kernels.runtime import helper, parallel
-from fastml_kernels.runtime.vector import minimum
+from fastml_kernels.runtime.vector import maximum, minimum
 
 _RANGE_SHARE = 8  # one cut in this many follows the range
 _U = np.uint64
@@ -65,7 +65,7 @@ def find_edges(
         distinct += _U(sample[i] != previous)
         previous = sample[i]
     below[distinct] = n
-    n_gaps = max(np.int64(distinct) - 1, 0)
+    n_gaps = maximum(np.int64(distinct) - 1, 0)
     for gap in range(n_gaps):
         is_cut[gap] = n_gaps < max_bins
     if n_gaps >= max_bins:

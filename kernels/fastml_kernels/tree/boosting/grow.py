@@ -39,30 +39,42 @@ def _start_child(tree: Growth, index: int, parent: int, g: int, w: int, is_last:
 
 
 @helper
-def _grow(team: Team, tree: Growth, resumes: bool) -> int:
-    """Grow one tree, and return its number of nodes."""
+def _start_root(tree: Growth) -> None:
     keep_small()
-    nodes, owners, queue, units = tree.nodes, tree.work.owners, tree.work.queue, tree.units
+    owners, queue, units, root = tree.work.owners, tree.work.queue, tree.units, tree.nodes[_U(0)]
     for slot in range(len(owners)):
         owners[_U(slot)] = -1
     for place in range(len(queue)):
         queue[_U(place)] = -1
-    root = nodes[_U(0)]
     root.parent, root.depth, root.left, root.slot, root.gain = -1, 0, 0, -1, np.inf
     root.upper = tree.rules.max_step * units.g_scale / units.h_scale
     root.lower, root.shift = -root.upper, 0
     root.w = tree.table.n_train << units.hessian_bits  # until its rows are summed
-    index, small, large, size = np.int64(-1), np.int64(0), np.int64(-1), np.int64(1)
+
+
+@helper
+def _grow(team: Team, tree: Growth, size: int, resumes: bool, budget: float) -> int:
+    """Grow a tree from `size` nodes, and return its size; negated, if the budget ran out first."""
+    keep_small()
+    nodes, table = tree.nodes, tree.table
+    index = large = -1
+    small = where(size == 0, 0, -1)
+    if size == 0:
+        _start_root(tree)
+        size = 1
     while True:
         derived = large >= 0 and nodes[_U(large)].slot >= 0
         examine(team, tree, index, small, where(derived, large, -1), resumes & (size == 1))
         if (large >= 0) & (not derived):  # the parent's histogram made room for another
             index, small, large = -1, large, -1
             continue
-        index = load_one(queue, 1)
+        index = load_one(tree.work.queue, 1)
         if (index < 0) | (size == len(nodes)):
             return size
+        if budget < 0:
+            return -size
         node, is_last = nodes[_U(index)], size + 2 == len(nodes)
+        budget -= (node.w >> tree.units.hessian_bits) * len(table.features) + 4 * table.n_cells
         node.left = size
         rank(tree, index)
         left = _start_child(tree, size, index, node.left_g, node.left_w, is_last)
@@ -70,7 +82,7 @@ def _grow(team: Team, tree: Growth, resumes: bool) -> int:
         pass_bounds(node, left, right, load_one(tree.rules.signs, node.column))
         large, small = size + (left.w <= right.w), size + (left.w > right.w)
         if node.slot >= 0:
-            owners[_U(node.slot)], nodes[_U(large)].slot = large, node.slot
+            tree.work.owners[_U(node.slot)], nodes[_U(large)].slot = large, node.slot
         if (nodes[_U(large)].gain == 0.0) & (tree.rules.row_hessian == 0.0):
             small = large = -1
         size += 2
@@ -82,19 +94,21 @@ def _grow_each(
 ) -> None:
     keep_small()
     k = _U(job.first + task)
+    if job.sizes[k] > 0:
+        return
     units = tree_units(rules, table.n_train, job.totals[k, _U(0)], job.totals[k, _U(1)])
     work, key = refer(workspace_of(works, worker)), stream_key(job.key, job.first + task)
     nodes = job.nodes[k]
     tree = refer(
         Growth(table, rules, plan, work, refer(units), job.pairs[k], nodes, job.picks[k], key)
     )
-    size = job.sizes[k] = _grow(team, tree, job.resumes)
+    size = job.sizes[k] = _grow(team, tree, -job.sizes[k], job.resumes, job.budget)
     step = units.h_scale / units.g_scale
     for index in range(size):
         node = nodes[_U(index)]
         node.value *= rules.learning_rate * step * (size > 1)
         node.gain *= 0.5 * step / units.g_scale
-    if job.adds:
+    if job.adds & (size > 0):
         add_leaf_values(team, team.size, team.size, tree, size, job.raw[k])
 
 
@@ -108,8 +122,16 @@ def grow_trees(
     plan: Plan,
     works: Workspace,
     job: Round,
-) -> None:
-    """Grow some of a round's trees, shared among the `outer` team, or each with the `inner` one."""
+) -> bool:
+    """Grow some of a round's trees, shared among the `outer` team, or each with the `inner` one.
+
+    Returns False if a tree has used up its budget. Calling again goes on with it, in the same
+    thread's workspace, so a finite budget needs a thread of `outer` for each tree.
+    """
     _grow_each(
         outer, n_trees, inner, refer(table), refer(rules), refer(plan), refer(works), refer(job)
     )
+    finished = True
+    for k in range(job.first, job.first + n_trees):
+        finished &= load_one(job.sizes, k) > 0
+    return finished

@@ -1,7 +1,7 @@
 """Predict with a boosted model. Each of three routes adds the same numbers in the same order.
 
 A few rows walk down the trees one by one. More are scored in blocks by their bytes or, if the
-trees are too large for that, by the tree engine's predictor.
+trees are too large or too few for that, by the tree engine's predictor.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ import numpy as np
 from fastml_kernels.runtime import Team, helper, kernel, parallel
 from fastml_kernels.runtime.calls import fetch_add, refer
 from fastml_kernels.runtime.random import random_below
-from fastml_kernels.runtime.vector import lowest_bit, maximum, minimum, where
+from fastml_kernels.runtime.vector import convert, lowest_bit, maximum, minimum, where
 from fastml_kernels.runtime.vector.flat import load_one
 from fastml_kernels.tree.boosting.binning import BinnedTable
 from fastml_kernels.tree.boosting.constraints import pass_bounds
@@ -53,7 +53,7 @@ def select_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) ->
             value = values[i]
             values[kept], weights[kept] = value, weights[i]
             kept += _U(where(lower, value < pivot, value > pivot))
-        n = np.int64(kept)
+        n = convert(kept, np.int64)
         if n == 0:
             return pivot
 
@@ -123,7 +123,7 @@ def renew_leaves(
         refer(tree_units(refer(rules), table.n_train, 1.0, 1.0)),
     )
     shared = refer(table), refer(rules), refer(plan), work, units
-    tree = refer(Growth(*shared, rows.pairs[0], nodes, work.picks, np.int64(0)))
+    tree = refer(Growth(*shared, rows.pairs[0], nodes, work.picks, convert(0, np.int64)))
     work.counters[0] = 0
     _leaf_quantiles(team, len(nodes), tree, rows.y, rows.raw[0], weights, quantile, scratch)
     _restore_order(nodes, rules.signs, learning_rate)

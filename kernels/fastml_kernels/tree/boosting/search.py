@@ -102,7 +102,7 @@ def _share_rows(
 def _search(task: int, _: int, tree: Growth, small: int, large: int, n_sums: int) -> None:
     """Finish and search the task's units.
 
-    `n_sums` is the number of histograms to merge, 0 to sum the listed rows, or -1 for a carried root.
+    `n_sums` counts the histograms to merge; 0 sums the listed rows, and -1 takes a carried root.
     """
     keep_small()
     starts, cells, size = tree.table.cell_starts, tree.work.histograms, tree.table.n_cells
@@ -196,7 +196,7 @@ def examine(team: Team, tree: Growth, parent: int, small: int, large: int, carri
     nodes, bits, n_sides = tree.nodes, tree.units.hessian_bits, (small >= 0) + (large >= 0)
     for side in range(n_sides):
         allow_columns(tree, where(side == 0, small, large), side)
-    n_rows = nodes[_U(where(parent < 0, small, parent))].w >> bits
+    n_rows = nodes[_U(where(parent < 0, maximum(small, 0), parent))].w >> bits
     n_tasks, sums = where(n_rows < _SHARED_ROWS, 1, minimum(team.size, tree.plan.n_parts)), False
     if small >= 0:
         _take_slot(tree, small, large)

@@ -81,7 +81,7 @@ def growth_rules(
     cliques = np.zeros((len(settings.cliques or ()) + 1, n_features + 1), bool)
     for members, clique in zip(cliques, settings.cliques or (), strict=False):
         members[list(clique)] = True
-    cliques[-1, :-1] = ~cliques.any(axis=0)[:-1]  # the features that no clique names form one
+    cliques[-1, :-1] = ~cliques[:, :-1].any(axis=0)  # the features that no clique names form one
     g_unit, h_unit = map(float, units)
     return GrowthRules(
         int(min(settings.max_depth or table.n_train, table.n_train)),

@@ -112,6 +112,7 @@ class Round(NamedTuple):
     """The input and output of a round's K trees. A tree without a split has the value zero."""
 
     first: int  # the tree to start with
+    budget: float  # of operations for each tree in one call
     key: int
     resumes: bool  # whether the root's histogram is carried from the round before
     adds: bool  # whether to add each tree to `raw`
@@ -119,7 +120,7 @@ class Round(NamedTuple):
     totals: np.ndarray  # (K, 3): bounds on the sums of |gradients| and of hessians come first
     nodes: np.ndarray  # (K, most nodes)
     picks: np.ndarray  # (K, most nodes * MOST_PICKS), or empty without categories
-    sizes: np.ndarray  # (K,): the nodes in use
+    sizes: np.ndarray  # (K,): the nodes in use; 0 at the start, and negative while unfinished
     raw: np.ndarray  # (K, stride)
 
 
