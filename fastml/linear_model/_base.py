@@ -15,7 +15,7 @@ from fastml.linear_model._inputs import naming_bad_values, predict_table
 from fastml_kernels.descent.predict import classify_few, score_few, table_scores
 from fastml_kernels.stats.decisions import BEST, SCORES
 
-_FEW = 4096  # entries of an X that is scored without general validation
+_FEW = 2**15  # products that are summed on the calling thread, without general validation
 
 
 def dense(coef: Any) -> np.ndarray:
@@ -44,7 +44,8 @@ class LinearModel(BaseEstimator):
             type(X) is type(coef) is np.ndarray
             and X.dtype == coef.dtype
             and X.ndim == 2
-            and 0 < X.size <= _FEW
+            and 0 < len(X) * coef.size <= _FEW
+            and X.flags.c_contiguous
             and "feature_names_in_" not in state
         )
 

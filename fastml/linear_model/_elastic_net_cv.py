@@ -1,6 +1,7 @@
 """The lasso and the elastic net with their penalty chosen by cross-validation."""
 
 import itertools
+import threading
 from numbers import Real
 from typing import Any, Self
 
@@ -77,9 +78,15 @@ class _PathCV(FoldsMixin, LinearRegressor):
         n_alphas = self.alphas if is_count else len(self.alphas)
         options = {"positive": self.positive, "tol": self.tol, "max_iter": self.max_iter}
 
+        abandoned = threading.Event()
+
+        def stop_if_abandoned(_: int) -> None:
+            if abandoned.is_set():
+                raise InterruptedError
+
         def validate(job: Any) -> Any:
             (ratio, grid), (train, test) = job
-            path = solve_path(train, grid, ratio, **options)
+            path = solve_path(train, grid, ratio, advance=stop_if_abandoned, **options)
             errors = test.squared_errors(path.coef, train.intercepts(path.coef[:, None])[:, 0], 0)
             return (
                 errors / test.mass,
@@ -93,7 +100,7 @@ class _PathCV(FoldsMixin, LinearRegressor):
             jobs, found = list(itertools.product(zip(ratios, grids, strict=True), folds)), []
             work = n_alphas * design.n_columns * min(design.n_columns, len(design.Y)) * len(jobs)
             with progress(self.verbose, len(jobs), "path") as advance:
-                for result in map_in_order(validate, jobs, self.n_jobs, work):
+                for result in map_in_order(validate, jobs, self.n_jobs, work, abandoned):
                     found.append(result)
                     advance(1)
             errors, converged, starts = zip(*found, strict=True)

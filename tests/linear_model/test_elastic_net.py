@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,6 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ShuffleSplit
 
 from fastml.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
+from fastml_kernels.descent.design import map_in_order
+from fastml_kernels.runtime import thread_count
 from tests.reference import linear as naive
 
 
@@ -96,3 +100,18 @@ def test_search_on_a_wide_table_scores_each_fold_s_own_fit():
     model = LassoCV(alphas=8, eps=0.02, cv=3, tol=1e-10).fit(X, y)
     fit = Lasso(model.alphas_[5], tol=1e-10).fit(X[20:], y[20:])
     assert model.mse_path_[5, 0] == pytest.approx(np.mean((fit.predict(X[:20]) - y[:20]) ** 2))
+
+
+@pytest.mark.skipif(thread_count() < 2, reason="needs two threads")
+def test_an_interrupt_tells_the_running_folds_to_give_up():
+    abandoned, began, was_told = threading.Event(), threading.Event(), []
+
+    def fold(number):
+        if number == 0 and began.wait(30):
+            raise KeyboardInterrupt
+        began.set()
+        was_told.append(abandoned.wait(30))
+
+    with pytest.raises(KeyboardInterrupt):
+        list(map_in_order(fold, range(2), None, 1e12, abandoned))
+    assert was_told == [True]

@@ -81,6 +81,28 @@ def test_a_large_sparse_table_is_solved_by_conjugate_gradients():
         Ridge(max_iter=2).fit(X, y)
 
 
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=str)
+def test_sparse_one_hot_columns_give_the_dense_solution(model):
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(200)[rng.integers(0, 200, 2000)] for _ in range(4)])
+    y = rng.normal(size=2000)
+    want = model.fit(X, y).coef_
+    assert_allclose(model.fit(scipy.sparse.csr_array(X), y).coef_, want, atol=1e-7)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("n_columns", [1, 3, 11, 30])
+def test_long_tables_are_fitted_and_scored_in_either_order(order, n_columns):
+    rng = np.random.default_rng(0)
+    X, y = np.asarray(rng.normal(size=(33_001, n_columns)), order=order), rng.normal(size=33_001)
+    model, (coef, intercept) = Ridge().fit(X, y), naive.ridge(X, y, 1.0)
+    assert_allclose(model.predict(X), X @ coef + intercept, atol=1e-12)
+    X[-1, -1] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(X)
+
+
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
 def test_classifier_agrees_with_scikit_learn(plain, class_weight):
     X, y, _ = plain

@@ -140,9 +140,10 @@ def test_one_row_gets_the_answer_of_many(plain):
     X, y, _ = plain
     for n_classes in 2, 5:
         model = LogisticRegression().fit(X, classes_of(y, n_classes))
-        many = np.tile(X, (3, 1))
+        many = np.tile(X, (13, 1))
         for method in model.predict, model.decision_function, model.predict_proba:
-            assert_allclose(method(X[:1]), method(many)[:1], atol=1e-13)
+            for table in many, np.asfortranarray(many):
+                assert_allclose(method(X[-1:]), method(table)[-1:], atol=1e-13)
         assert_array_equal(model.predict(X), model.sparsify().predict(X))
 
 

@@ -1,6 +1,7 @@
 """A regression problem with weights and implicit centring, for the squared-error solvers."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,9 +28,16 @@ from fastml_kernels.stats.tables import (
 
 
 def map_in_order(
-    function: Callable[[Any], Any], items: Sequence[Any], n_jobs: int | None, work: float
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    n_jobs: int | None,
+    work: float,
+    abandoned: threading.Event | None = None,
 ) -> Iterator[Any]:
-    """Yield function(item) for each item, computed on a team's worth of threads and serial BLAS."""
+    """Yield function(item) for each item, computed on a team's worth of threads and serial BLAS.
+
+    `abandoned` is set when no more results are wanted, as after Ctrl-C, so long calls can give up.
+    """
     with serial_blas(), threads(n_jobs if len(items) > 1 else 1, work / 100) as team:
         if team.size == 1:
             yield from map(function, items)
@@ -38,6 +46,8 @@ def map_in_order(
         try:
             yield from pool.map(function, items)
         finally:
+            if abandoned:
+                abandoned.set()
             pool.shutdown(cancel_futures=True)
 
 

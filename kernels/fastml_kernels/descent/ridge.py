@@ -23,6 +23,7 @@ from fastml_kernels.descent.spectrum import (
 from fastml_kernels.runtime import serial_blas
 
 _LARGEST_SPARSE_SIDE = 1500
+_AS_GOOD_AS_DIRECT = 1e-10  # a relative residual
 
 
 class RidgeFit(NamedTuple):
@@ -93,9 +94,12 @@ def _solve_directly(design: Design, alphas: np.ndarray) -> RidgeFit | None:
 
 
 def _conjugate_gradients(
-    design: Design, y: np.ndarray, alpha: float, tol: float, max_iter: int
+    design: Design, y: np.ndarray, alpha: float, tol: float, max_iter: int, plain_iter: int
 ) -> tuple[np.ndarray, int, bool]:
-    """Return the coefficients, the iterations, and whether the scaled residual fell by `tol`."""
+    """Return the coefficients, the iterations, and whether the scaled residual fell by `tol`.
+
+    Without a penalty the first `plain_iter` steps are not preconditioned.
+    """
     d = design.n_columns
     product, coef = design.gradient_function(np.zeros(len(y))), np.zeros(d)
     diagonal = design.squares[:d] + alpha
@@ -103,7 +107,7 @@ def _conjugate_gradients(
     residual = design.correlations(design.weights * y)
     goal, n_iter = tol**2 * (residual**2 @ inverses), 0
     # Only steps in the user's units keep a solution without a penalty the shortest one.
-    for factors, stop in [(1.0, 0 if alpha else max_iter // 2), (inverses, max_iter)]:
+    for factors, stop in [(1.0, 0 if alpha else plain_iter), (inverses, max_iter)]:
         direction, previous = np.zeros(d), 1.0
         while n_iter < stop and residual**2 @ inverses > goal:
             size = residual @ (factors * residual)
@@ -114,6 +118,28 @@ def _conjugate_gradients(
             residual -= length * image
             n_iter += 1
     return coef, n_iter, bool(residual**2 @ inverses <= goal)
+
+
+def _gather_fits(route: str, fits: list[tuple[np.ndarray, int, bool]]) -> RidgeFit:
+    coef, n_iter, converged = map(np.array, zip(*fits, strict=True))
+    return RidgeFit(coef, route, n_iter=n_iter, converged=bool(converged.all()))
+
+
+def _solve_iteratively(design: Design, alphas: np.ndarray, *limits: Any) -> RidgeFit:
+    pairs = zip(design.centered_targets().T, alphas, strict=True)
+    fits = [_conjugate_gradients(design, y, alpha, *limits) for y, alpha in pairs]
+    return _gather_fits("sparse_cg", fits)
+
+
+def _try_iterating(design: Design, alphas: np.ndarray) -> RidgeFit | None:
+    """Solve a sparse design to rounding error, if that takes less time than a factorisation."""
+    side = min(design.n_columns, design.n_present)
+    direct_cycles = side**3 * (0.06 if alphas.all() else 0.5) + 40 * side**2
+    n_iter = int(direct_cycles / len(alphas) / (3 * design.X.size + 25 * design.n_rows + 2e5))
+    if n_iter < 40:
+        return None
+    fit = _solve_iteratively(design, alphas, _AS_GOOD_AS_DIRECT, n_iter, n_iter)
+    return fit if fit.converged else None
 
 
 def _nonnegative(
@@ -135,18 +161,16 @@ def solve_ridge(
     alphas = np.full(design.n_targets, alphas, np.float64)
     if not ((alphas >= 0) & (alphas < np.inf)).all():
         raise ValueError(f"alpha must be finite and not negative, got {alphas}.")
-    limits = max(tol, 1e-14), max_iter or 10_000
+    tol, max_iter = max(tol, 1e-14), max_iter or 10_000
     with serial_blas():
         if positive:
-            route = "coordinate_descent"
-            fits = [_nonnegative(design, k, alpha, *limits) for k, alpha in enumerate(alphas)]
-        elif is_direct(design) and (fit := _solve_directly(design, alphas)):
-            return fit
-        else:
-            route, pairs = "sparse_cg", zip(design.centered_targets().T, alphas, strict=True)
-            fits = [_conjugate_gradients(design, y, alpha, *limits) for y, alpha in pairs]
-    coef, n_iter, converged = map(np.array, zip(*fits, strict=True))
-    return RidgeFit(coef, route, n_iter=n_iter, converged=bool(converged.all()))
+            fits = [_nonnegative(design, k, a, tol, max_iter) for k, a in enumerate(alphas)]
+            return _gather_fits("coordinate_descent", fits)
+        fit = None
+        if is_direct(design):
+            fit = _try_iterating(design, alphas) if design.is_sparse else None
+            fit = fit or _solve_directly(design, alphas)
+        return fit or _solve_iteratively(design, alphas, tol, max_iter, max_iter // 2)
 
 
 def ridge_path(design: Design, alphas: np.ndarray) -> tuple[np.ndarray, bool]:
