@@ -98,7 +98,7 @@ def _decide(ledger: Any, record: Any, state: Any, settings: Any) -> None:
     if level:
         goal = maximum(goal, record[at.GOALS + level])
     exhausted = record[at.N_STEPS] >= settings.max_steps
-    exhausted |= (gap < tol) & (record[at.N_STEPS] >= _FEW_STEPS * (stop - start))
+    exhausted |= (gap < tol) & (record[at.N_STEPS] >= _FEW_STEPS * (record[at.STOPS] - start))
     if size == np.inf:
         record[at.OUTCOME] = at.OVERFLOWED
     elif (gap < goal) | exhausted:
