@@ -21,6 +21,7 @@ from fastml._tables import (
     stored_input,
 )
 from fastml._targets import encode_labels, label_array
+from fastml._validation import unframed
 from fastml.feature_selection._matrices import rounding_of
 from fastml_kernels.stats.collinearity import (
     correlations,
@@ -30,6 +31,12 @@ from fastml_kernels.stats.collinearity import (
 )
 from fastml_kernels.stats.narrow import take_columns
 from fastml_kernels.stats.projection import Centered, far_columns
+
+
+def _has_one_numeric_dtype(X: Any) -> bool:
+    if hasattr(X, "columns") and len(set(getattr(X, "dtypes", ()))) == 1:
+        X = unframed(X[:1])
+    return isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
 
 
 class _Selector(SelectorMixin, BaseEstimator):
@@ -62,7 +69,7 @@ class _Selector(SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the kept columns of X, in its dtype."""
         sparse = scipy.sparse.issparse(X)
-        if not (sparse or (isinstance(X, np.ndarray) and X.dtype.kind in "biuf")):
+        if not (sparse or _has_one_numeric_dtype(X)):
             return super().transform(X)
         table = stored_input(self, X, "support_", sparse)
         check_values(table, get_tags(self).input_tags.allow_nan, self.n_jobs)

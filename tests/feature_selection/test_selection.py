@@ -131,3 +131,11 @@ def test_kept_columns_come_back_as_they_were(dtype, order):
         dtype, order
     )
     assert_array_equal(VarianceThreshold().fit_transform(X), X[:, [0, 2, 3]], strict=True)
+
+
+@pytest.mark.parametrize("first", ["int32", "float64"])
+def test_frames_keep_their_index_and_dtypes(first):
+    X = pd.DataFrame({"a": [1, 2, 4], "b": 7, "c": [3, 1, 2]}, [9, 8, 7], dtype="int32")
+    X = X.astype({"a": first})
+    kept = VarianceThreshold().set_output(transform="pandas").fit_transform(X)
+    pd.testing.assert_frame_equal(kept, X[["a", "c"]])
