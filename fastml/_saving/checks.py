@@ -221,3 +221,29 @@ def committees(state: State) -> None:
         require(
             len(state["estimator_weights_"]) >= len(state["_committees"][0]), "estimator_weights_"
         )
+
+
+def one_hot(state: State) -> None:
+    """scikit-learn builds a sparse matrix from these numbers, and SciPy then trusts it."""
+    columns = state.get("categories_", ())
+    nothing = [None] * len(columns)
+    is_grouped = state.get("_infrequent_enabled") and len(columns)
+    groups = state["_default_to_infrequent_mappings"] if is_grouped else nothing
+    drops = state.get("_drop_idx_after_grouping")
+    sizes = state.get("_n_features_outs", ())
+    for levels, group, drop, size in zip(
+        columns, groups, nothing if drops is None else drops, sizes, strict=True
+    ):
+        if levels.dtype.kind not in "OUS":
+            require(np.array_equal(np.sort(levels), levels, equal_nan=True), "categories_")
+        if group is not None:
+            require_indices(group, len(levels), "a table of infrequent categories")
+        count = len(levels) if group is None else group.max() + 1
+        require(drop is None or 0 <= drop < count, "a dropped category")
+        require(size == count - (drop is not None), "_n_features_outs")
+
+
+def vocabulary(state: State) -> None:
+    """As for `one_hot`."""
+    columns = list(state.get("vocabulary_", {}).values())
+    require_indices(np.array(columns or [0]), max(len(columns), 1), "vocabulary_")

@@ -82,7 +82,7 @@ _FASTML = [
     Fields("Gate", "fastml.ensemble._gate:Gate"),
     Fields("Gram", f"{_KERNELS}.stats.gram:Gram"),
     Fields("LinearCommittee", f"{_PATHS}.linear:LinearCommittee"),
-    Fields("MatrixCommittee", f"{_PATHS}.linear:MatrixCommittee"),
+    Fields("MatrixCommittee", f"{_PATHS}.matrix:MatrixCommittee"),
     Fields("Moments", f"{_KERNELS}.stats.moments:Moments"),
     Fields("Monomials", f"{_KERNELS}.stats.expansions:Monomials"),
     Fields("NeighborCommittee", f"{_PATHS}.neighbors:NeighborCommittee"),
@@ -92,7 +92,7 @@ _FASTML = [
     Fields("TreeCommittee", f"{_PATHS}.trees:TreeCommittee"),
 ]
 
-# Their state is plain data, and only checked Python code reads it.
+# Their state is plain data. None hands it to compiled code unchecked, but for the rules here.
 _SKLEARN = [
     *_estimators("sklearn.pipeline", "Pipeline FeatureUnion"),
     *_estimators(
@@ -101,14 +101,20 @@ _SKLEARN = [
     *_estimators("sklearn.impute", "SimpleImputer MissingIndicator"),
     *_estimators(
         "sklearn.preprocessing",
-        "OneHotEncoder OrdinalEncoder TargetEncoder LabelEncoder LabelBinarizer KBinsDiscretizer "
+        "OrdinalEncoder TargetEncoder LabelBinarizer KBinsDiscretizer "
         "FunctionTransformer Binarizer Normalizer MaxAbsScaler MinMaxScaler RobustScaler "
         "StandardScaler QuantileTransformer",
     ),
+    *_estimators("sklearn.preprocessing", "OneHotEncoder", checks.one_hot),
     *_estimators(
-        "sklearn.feature_extraction.text", "CountVectorizer TfidfVectorizer TfidfTransformer"
+        "sklearn.feature_extraction.text",
+        "CountVectorizer TfidfVectorizer TfidfTransformer",
+        checks.vocabulary,
     ),
-    *_estimators("sklearn.dummy", _both("Dummy")),
+    # fastml's ensembles hold these two, and must not warn of scikit-learn's version for them.
+    *_estimators("sklearn.preprocessing", "LabelEncoder", restore=plain.accept_version),
+    *_estimators("sklearn.dummy", "DummyClassifier", restore=plain.accept_version),
+    *_estimators("sklearn.dummy", "DummyRegressor"),
     *_estimators(
         "sklearn.model_selection",
         "KFold StratifiedKFold GroupKFold TimeSeriesSplit ShuffleSplit StratifiedShuffleSplit "

@@ -17,7 +17,11 @@ _DESCENT_VECTORS = "weights", "sums", "l1_paid"
 def store_forest(forest: Any) -> State:
     from fastml_kernels.tree.storage import forest_to_arrays
 
-    return forest_to_arrays(forest)
+    state = forest_to_arrays(forest)
+    if "codes" in state:
+        reach = min(int(state["codes"].min()), -sum(forest.n_classes))
+        state["codes"] = state["codes"].astype(np.min_scalar_type(reach))
+    return state
 
 
 def restore_forest(state: State) -> Any:
@@ -168,6 +172,12 @@ def restore_dtype(state: State) -> np.dtype:
     dtype = np.dtype(str(state["code"])).newbyteorder("=")
     require(dtype.kind in "biufcSUMmO", "a dtype")
     return dtype
+
+
+def accept_version(state: State) -> None:
+    import sklearn
+
+    state["_sklearn_version"] = sklearn.__version__
 
 
 def restore_bunch(state: State) -> Any:

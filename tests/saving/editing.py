@@ -24,3 +24,12 @@ def pack(path, document, arrays, compression=zipfile.ZIP_STORED):
                 array = buffer.getvalue()
             archive.writestr(f"{number}.npy", array)
     return path
+
+
+def objects(value):
+    """Yield each stored object of a document."""
+    if isinstance(value, dict):
+        yield from [value] * ("class" in value)
+        value = list(value.values())
+    for part in value if isinstance(value, list) else ():
+        yield from objects(part)

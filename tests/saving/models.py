@@ -48,6 +48,7 @@ def _mixed_table():
             ("numbers", numbers, make_column_selector(dtype_include=np.number)),
             ("town", OneHotEncoder(handle_unknown="ignore", max_categories=4), FRAME.columns[[2]]),
             ("band", OrdinalEncoder(), ["band"]),
+            ("age", OneHotEncoder(drop="first", min_frequency=5), ["age"]),
         ],
         remainder="drop",
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastml
-from tests.saving.editing import pack, unpack
+from tests.saving.editing import objects, pack, unpack
 from tests.saving.models import CASES, answers, fitted
 
 
@@ -79,14 +79,8 @@ def test_pickles_and_false_sizes_are_refused_unread(saved):
         fastml.load(path)
 
 
-def states(value):
-    """Yield the state of each object in a document."""
-    if isinstance(value, dict) and "state" in value:
-        yield value["state"]
-    for part in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    ):
-        yield from states(part)
+def states(document):
+    return [found["state"] for found in objects(document)]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +128,7 @@ def edits(document, arrays):
         for key, value in state.items():
             if (type(value) is int and key.strip("_") != key) or key in ("n_rows", "n_features"):
                 edited = copy.deepcopy(document)
-                list(states(edited))[place][key] = 10**5
+                states(edited)[place][key] = 10**5
                 yield edited, arrays
 
 
