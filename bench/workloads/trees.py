@@ -33,13 +33,13 @@ def classes(size, n=100_000, d=28, k=2, held_out=_HELD_OUT):
     return split(X.astype(np.float32), y, extra)
 
 
-def values(size, n=100_000, d=20, held_out=_HELD_OUT):
-    """Friedman's first function, of five features, of which `d` may hide some."""
+def values(size, n=100_000, width=20, held_out=_HELD_OUT):
+    """Friedman's first function, of five features, of which `width` may hide some."""
     rng, extra = np.random.default_rng(0), rows(held_out, size)
     X = rng.random((rows(n, size) + extra, 20), np.float32)
     a, b, c, d, e = X[:, :5].T
     y = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e + rng.normal(size=len(X))
-    return split(X[:, :d], y, extra)
+    return split(X[:, :width], y, extra)
 
 
 def one_hot(size):
@@ -172,7 +172,7 @@ WORKLOADS = [
     fit(FOREST, "CSR 100,000 x 50,000", text, 2, 2, libraries=("fastml", SKLEARN)),
     fit(FOREST, "100 x 30", bind(classes, n=100, d=30), 100, 1),
     fit("DecisionTreeClassifier", "100 x 30", bind(classes, n=100, d=30), None, 1),
-    fit(REGRESSION, "100,000 x 3", bind(values, d=3), 10, 1, slow=0.05),
+    fit(REGRESSION, "100,000 x 3", bind(values, width=3), 10, 1, slow=0.05),
     fit(FOREST, "20,000 x 30, 100 classes", bind(classes, n=20_000, d=30, k=100), 20, 1, slow=0.1),
     fit(FOREST, "100,000 x 40 one-hot integers, Fortran order", one_hot, 20, 1, slow=0.05),
     fit("DecisionTreeClassifier", "5,000 levels deep", chain, None, 1),

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, MultiOutputMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._progress import progress
 from fastml._mapped import in_blocks
+from fastml._progress import progress
 from fastml._sklearn import Interval, RealNotInt, fit_context
 from fastml._validation import draw_seed
 from fastml.tree._growth import (

@@ -13,7 +13,7 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._sklearn import StrOptions
-from fastml._validation import as_matrix, check_columns, require_finite
+from fastml._validation import as_matrix, check_columns, require_finite, unframed
 from fastml_kernels.runtime import frozen
 
 CATEGORICAL_CONSTRAINT = ["array-like", StrOptions({"from_dtype"}), None]
@@ -102,7 +102,9 @@ def _categorical_mask(estimator: Any, X: Any) -> np.ndarray:
     if estimator.categorical_features is None or (declared is None and not _is_frame(X)):
         return mask
     if declared is None:
-        for j, dtype in enumerate(map(str, X.dtypes)):
+        dtypes = list(X.dtypes)
+        names = {dtype: str(dtype) for dtype in set(dtypes)}  # naming a dtype is slow
+        for j, dtype in enumerate(map(names.__getitem__, dtypes)):
             holds_text = dtype == "object" and any(isinstance(x, str) for x in _column(X, j))
             mask[j] = holds_text or dtype.startswith(_TEXT_DTYPES)
     elif declared.dtype.kind == "b" and declared.shape == (width,):
@@ -153,7 +155,8 @@ def _level_column(column: Any, numbers: dict[Any, int], learn: bool) -> np.ndarr
 
 
 def _numeric_matrix(X: Any, estimator: Any) -> np.ndarray:
-    if type(X) is not np.ndarray or X.dtype.kind not in "fiub":
+    X = X if type(X) is np.ndarray else unframed(X)
+    if type(X) is not np.ndarray or X.dtype.kind not in "fiub" or not X.size:
         dtypes = [np.float64, np.float32]
         X = check_array(X, dtype=dtypes, ensure_all_finite=False, estimator=estimator)
     exact_in_float32 = X.itemsize <= (4 if X.dtype.kind == "f" else 2)

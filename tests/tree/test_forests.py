@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import numpy as np
@@ -134,11 +135,14 @@ def test_a_pickle_takes_a_quarter_of_scikit_learns(kind):
     assert 4 * len(pickle.dumps(ours)) <= len(pickle.dumps(theirs))
 
 
-def test_ctrl_c_leaves_the_earlier_fit_and_verbose_counts_trees(capsys):
+def test_ctrl_c_leaves_the_earlier_fit_and_verbose_counts_trees(capsys, request):
     X, y = data(20_000)
     forest = RandomForestRegressor(3, verbose=1).fit(X, y)
     assert "3/3" in capsys.readouterr().err
     want = forest.predict(X[:50])
+    # A shell's background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         forest.set_params(n_estimators=2000, verbose=0).fit(X, -y)

@@ -37,7 +37,7 @@ from fastml_kernels.tree.training import Rules, TrainingSet
 
 # Work is counted in rows x features, of a few nanoseconds each.
 _MOST_WORK, _LEAST_WORK, _SHARED_WORK = 20_000_000, 100_000, 100_000
-_BATCH_ROWS = 1 << 17
+_BATCH_ROWS = 1 << 19
 _BLOCK_BYTES = 1 << 20
 _U = np.uint64
 

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime import frozen, paced, parallel, plugin, threads
-from fastml_kernels.runtime.vector import stack_array
+from fastml_kernels.runtime import frozen, inline, paced, parallel, plugin, threads
+from fastml_kernels.runtime.vector import convert, load, mask_bits, splat, stack_array, store
+from fastml_kernels.runtime.vector.listed import gather_listed
 from fastml_kernels.tree.cells import as_cells
 from fastml_kernels.tree.descend import descend
 from fastml_kernels.tree.nodes import Trees
@@ -17,6 +18,12 @@ _SPREAD_CELLS = 1 << 20  # of sparse rows that a worker holds as dense ones
 _MOST_CELLS = 1 << 31
 _WALK = 100  # operations for one row in one tree
 _U = np.uint64
+
+
+@inline
+def _add_each(out: np.ndarray, places: Any, amounts: Any) -> None:
+    for lane in range(len(places)):
+        store(out, places[lane], load(out, places[lane], 1) + amounts[lane])
 
 
 @plugin
@@ -31,13 +38,14 @@ class LeafValues(NamedTuple):
     ) -> None:
         values, width = self.values[first_leaf:], self.values.shape[1]
         first = tree % self.groups * width if self.groups > 1 else 0
-        if width == 1:
-            for i in range(len(rows)):
-                out[_U(rows[i]), _U(first)] += values[_U(leaves[i]), 0]
-            return
-        for i in range(len(rows)):
+        whole = len(rows) & -8 if width == 1 else 0
+        for i in range(0, whole, 8):
+            places = load(rows, i, 8) * out.shape[1] + first
+            _add_each(out, places, gather_listed(values, 0, leaves, i))
+        for i in range(whole, len(rows)):
+            row, leaf = _U(rows[_U(i)]), _U(leaves[_U(i)])
             for column in range(width):
-                out[_U(rows[i]), _U(first + column)] += values[_U(leaves[i]), column]
+                out[row, _U(first + column)] += values[leaf, column]
 
 
 @plugin
@@ -52,13 +60,20 @@ class LeafShares(NamedTuple):
         self, tree: int, first_leaf: int, leaves: np.ndarray, rows: Any, out: np.ndarray
     ) -> None:
         codes, mixed = self.codes[first_leaf:], self.mixed[self.mixed_starts[tree] :]
-        for i in range(len(rows)):
-            code = codes[_U(leaves[i])]
-            if code >= 0:
-                out[_U(rows[i]), _U(code)] += 1.0
-            else:
-                for column in range(mixed.shape[1]):
-                    out[_U(rows[i]), column] += mixed[_U(~code), column]
+        for first in range(0, len(rows), 8):
+            if first + 8 <= len(rows):
+                found = gather_listed(codes, 0, leaves, first)
+                if not mask_bits(found < 0):
+                    places = load(rows, first, 8) * out.shape[1] + convert(found, np.int64)
+                    _add_each(out, places, splat(1.0, 8))
+                    continue
+            for i in range(first, min(first + 8, len(rows))):
+                row, code = _U(rows[_U(i)]), codes[_U(leaves[_U(i)])]
+                if code >= 0:
+                    out[row, _U(code)] += 1.0
+                else:
+                    for column in range(mixed.shape[1]):
+                        out[row, column] += mixed[_U(~code), column]
 
 
 @plugin
