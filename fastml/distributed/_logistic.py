@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from fastml._known_classes import codes_among
-from fastml._tables import as_stored, check_values
 from fastml._targets import class_target
+from fastml._validation import as_matrix, require_finite
 from fastml.distributed._held import HeldTable
 from fastml.distributed._shard import Shard
 from fastml.distributed._table import Table, unite_labels
 from fastml.linear_model._inputs import class_factors, require_two_classes
 from fastml_kernels.descent.objective import NotFiniteError
-from fastml_kernels.descent.streaming import Request, Terms, block_terms, sample_rows
+from fastml_kernels.descent.streaming import Block, Request, Terms, sample_rows
 
 
 def _as_rows(shard: Shard) -> Shard:
-    return Shard(as_stored(shard.X, sparse=True), shard.y, shard.weights)
+    return Shard(as_matrix(shard.X, sparse=True, check_finite=False), shard.y, shard.weights)
 
 
 def _coded(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
@@ -32,16 +32,16 @@ def _class_masses(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _terms(classes: np.ndarray, factors: np.ndarray, request: Request, shard: Shard) -> Terms:
-    if "targets" not in shard.cache:
+    if "block" not in shard.cache:
         codes, weights = codes_among(classes, *_coded(shard)), shard.weights
         if (factors != 1).any():
             weights = factors[codes] * (1.0 if weights is None else weights)
-        shard.cache["targets"] = codes, weights
-    return block_terms(request, shard.X, *shard.cache["targets"], n_jobs=1)
+        shard.cache["block"] = Block(request, shard.X, codes, weights, n_jobs=1)
+    return shard.cache["block"].terms(request)
 
 
 def _check_values(shard: Shard) -> None:
-    check_values(shard.X, n_jobs=1)
+    require_finite(shard.X, n_jobs=1)
 
 
 def fit_logistic(estimator: Any, table: Table) -> Any:

@@ -3,7 +3,7 @@ import pytest
 from tests.distributed.clusters import local_client
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def client():
     with local_client() as client:
         yield client

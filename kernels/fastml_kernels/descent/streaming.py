@@ -46,24 +46,38 @@ class Terms(NamedTuple):
         return Terms(*(a + b for a, b in zip(self, other, strict=True)))
 
 
-def _one_block(request: Request, X: Any, targets: Any, weights: Any, n_jobs: int | None) -> Terms:
-    rows, n_outputs = make_rows(X, request.center, request.bias), len(request.point)
-    if request.point.shape[1] != len(rows.center):
-        raise ValueError(f"The request is not for rows of {rows.n_columns} columns.")
-    weights = row_weights(weights, rows.n_rows)
-    chosen, sums = np.flatnonzero(weights), 0.0
-    objective = make_objective(
-        rows, request.loss, targets, weights, thread_count(n_jobs), n_outputs
-    )
-    point, gradient = zeros(2, request.point.size)
-    point[:] = request.point.ravel()
-    with threads(n_jobs, pass_work(rows, n_outputs)) as team:
-        value = evaluate(team, objective, chosen, point, 1.0, gradient)
-        if request.share:
-            source = make_source(objective, request.plan, request.l2, request.share < 1, n_jobs)
-            measure(team, source, objective, chosen, request.share * rows.n_rows)
-            sums = source.sums.sum(axis=1)
-    return Terms(value, gradient, sums)
+class Block:
+    """Rows in memory, with the scratch of a pass; keep it for the requests of one search."""
+
+    def __init__(
+        self, request: Request, X: Any, targets: Any, weights: Any, n_jobs: int | None
+    ) -> None:
+        rows, n_outputs = make_rows(X, request.center, request.bias), len(request.point)
+        weights = row_weights(weights, rows.n_rows)
+        self._chosen, self._n_jobs = np.flatnonzero(weights), n_jobs
+        self._objective = make_objective(
+            rows, request.loss, targets, weights, thread_count(n_jobs), n_outputs
+        )
+        self._sources: dict[bool, Any] = {}
+
+    def terms(self, request: Request) -> Terms:
+        """Make one pass."""
+        objective, chosen, sums = self._objective, self._chosen, 0.0
+        rows, n_outputs, is_sampled = objective.rows, len(objective.memo), request.share < 1
+        if request.point.shape != (n_outputs, len(rows.center)):
+            raise ValueError(f"The request is not for rows of {rows.n_columns} columns.")
+        point, gradient = zeros(2, request.point.size)
+        point[:] = request.point.ravel()
+        with threads(self._n_jobs, pass_work(rows, n_outputs)) as team:
+            value = evaluate(team, objective, chosen, point, 1.0, gradient)
+            if request.share:
+                if is_sampled not in self._sources:
+                    plan = request.plan, request.l2, is_sampled
+                    self._sources[is_sampled] = make_source(objective, *plan, self._n_jobs)
+                source = self._sources[is_sampled]
+                measure(team, source, objective, chosen, request.share * rows.n_rows)
+                sums = source.sums.sum(axis=1)
+        return Terms(value, gradient, sums)
 
 
 def block_terms(
@@ -73,7 +87,7 @@ def block_terms(
     terms = Terms(0.0, np.zeros(request.point.size), 0.0)
     for rows, block in row_blocks(X, n_jobs, 4 * X.shape[1]):
         part = None if weights is None else weights[rows]
-        terms = terms.merge(_one_block(request, block, targets[rows], part, n_jobs))
+        terms = terms.merge(Block(request, block, targets[rows], part, n_jobs).terms(request))
     return terms
 
 
