@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from scipy import sparse as sp
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
-from sklearn.utils import get_tags
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml._base import ClassifierMixin
 from fastml._sklearn import count_rows, params_for_rows, routing_enabled, safe_indexing
 from fastml._targets import encode_labels, label_array, regression_target
+from fastml._validation import as_matrix
 from fastml.ensemble._jobs import is_fastml, nested_estimators
 from fastml.ensemble._predictions import positions
 
@@ -93,6 +94,11 @@ def narrow_to_columns(member: Any, columns: NDArray, width: int, names: Any) -> 
         signs = [signs.get(label, 0) for label in labels]
     if signs is not None and len(signs) == width:
         member.set_params(monotonic_cst=np.asarray(signs)[columns])
+
+
+def as_indexable(X: Any) -> Any:
+    """Return X in a form whose rows can be selected. SciPy trusts indices, so they are checked."""
+    return as_matrix(X, sparse=True, check_finite=False) if sp.issparse(X) else indexable(X)[0]
 
 
 def is_numeric(frame: Any) -> bool:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
-from sklearn.utils import Bunch, Tags, get_tags, indexable
+from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fastml._sklearn import BaseComposition, StrOptions, VisualBlock, count_rows, routing_enabled
 from fastml._validation import check_columns, row_weights
-from fastml.ensemble._members import Target, is_pairwise
+from fastml.ensemble._members import Target, as_indexable, is_pairwise
 from fastml.ensemble._out_of_fold import Reader, fit_and_cross_predict, make_splits
 from fastml.ensemble._predictions import as_weights
 
@@ -105,7 +105,7 @@ class NamedEnsemble(MetaEstimatorMixin, BaseComposition):
 
     def _fit_input(self, X: Any) -> tuple[Any, int]:
         vars(self).pop("estimators_", None)
-        (X,) = indexable(X)
+        X = as_indexable(X)
         if count_rows(X) == 0:
             raise ValueError("Found array with 0 sample(s), while a minimum of 1 is required.")
         check_columns(self, X, reset=True)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
 from sklearn.model_selection import PredefinedSplit, check_cv
-from sklearn.utils import indexable
 
 from fastml._progress import progress
 from fastml._sklearn import count_rows
@@ -17,6 +16,7 @@ from fastml._validation import row_weights
 from fastml.ensemble._jobs import is_fastml, map_on_processes
 from fastml.ensemble._members import (
     Target,
+    as_indexable,
     fit_member,
     fresh_copy,
     is_pairwise,
@@ -131,7 +131,7 @@ def out_of_fold_predictions(
     kinds = {is_classifier(estimator) for estimator in estimators}
     if len(kinds) != 1:
         raise ValueError("estimators must be one or more classifiers, or one or more regressors.")
-    (X,) = indexable(X)
+    X = as_indexable(X)
     target = make_target(y, count_rows(X), kinds.pop())
     weights = row_weights(sample_weight, len(target.values))
     params = [{} if weights is None else {"sample_weight": weights}] * len(estimators)

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import HasMethods, StrOptions, VisualBlock, check_feature_names_in, fit_context
 from fastml._targets import label_array
 from fastml.ensemble._blending import Blend
@@ -161,6 +162,7 @@ class _Stacking(TransformerMixin, NamedEnsemble):
         return self._stack(X)
 
     @available_if(_final_has("predict"))
+    @in_blocks
     def predict(self, X: Any, **predict_params: Any) -> Any:
         """Return the final estimator's prediction; it gets `predict_params`."""
         features = self._stack(X)
@@ -259,11 +261,13 @@ class StackingClassifier(ClassifierMixin, _Stacking):
         raise ValueError(f"The estimator {type(member).__name__} has no {' or '.join(wanted)}.")
 
     @available_if(_final_has("predict_proba"))
+    @in_blocks
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return each class's probability or, for a multilabel y, that of each label being set."""
         return self._scores(X, "predict_proba")
 
     @available_if(_final_has("decision_function"))
+    @in_blocks
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the final estimator's scores, (n_rows,) for two classes."""
         scores = self._scores(X, "decision_function")

@@ -19,6 +19,7 @@ from fastml.ensemble._members import (
     Target,
     fit_member,
     fresh_copy,
+    is_numeric,
     is_pairwise,
     make_target,
     member_output,
@@ -185,10 +186,13 @@ def _from_scorer(
         return float(scorer(fitted, inputs, y[rows], **params))
 
     present, scores = np.arange(len(y)) if weights is None else np.flatnonzero(weights), []
+    # Members without column names were fitted on the committee's matrix.
+    is_nameless = hasattr(X, "columns") and not hasattr(committee.member(0), "feature_names_in_")
+    table = committee.read(X) if is_nameless and is_numeric(X) else X
     for place in range(len(committee)):
         rows = present[bags.counts(place)[present] == 0]
         if len(rows):
-            scores.append(score(committee.member(place), select(X, rows), rows))
+            scores.append(score(committee.member(place), select(table, rows), rows))
     defined = [value for value in scores if not np.isnan(value)]
     _require_left_out(len(scores))
     inputs, rng = select(X, present), np.random.default_rng(bags.seeds[0])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -59,6 +60,16 @@ def test_a_scorer_agrees_with_the_default():
     for name in "apparent_score", "oob_score", "no_information_score", "score_632_plus":
         assert getattr(named, name) == pytest.approx(getattr(default, name), abs=0.025)
     assert named.coef.bootstrap_distribution.shape == (1, 5, 25)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scorer_gets_frames_only_for_members_that_were_fitted_on_them():
+    frame, y = pd.DataFrame(X).add_prefix("x"), X[:, 0] > 0
+    got, want = (
+        bootstrap_estimator(KNeighborsClassifier(), table, y, n_resamples=3, scoring="f1", rng=0)
+        for table in (frame, X)
+    )
+    assert got.oob_score == want.oob_score
 
 
 def test_resamples_without_a_class_stay_out_of_the_intervals():
