@@ -72,7 +72,7 @@ def fit_context(*, prefer_skip_nested_validation: bool) -> Callable[[Any], Any]:
             scalars = _SCALARS.issuperset(map(type, own.values()))
             if not scalars or get_config()["skip_parameter_validation"]:
                 return checked(estimator, *args, **options)
-            _check_scalars(type(estimator), **own)
+            _check_scalars(estimator.__class__, **own)
             with config_context(skip_parameter_validation=True):
                 return checked(estimator, *args, **options)
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastml._sklearn import check_sample_weight
 from fastml_kernels.runtime import frozen
 from fastml_kernels.runtime.matrix import all_finite, row_major
+from fastml_kernels.stats.tables import as_table
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -146,18 +147,10 @@ def _is_plain(X: Any) -> bool:
 
 def _canonical_csr(X: Any, dtype: DTypeLike | None, name: str) -> sp.csr_array:
     """Return CSR with sorted, distinct and valid indices, sharing X's arrays where it can."""
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
+        X = check_array(X, "csr", dtype=list(_FLOATS), ensure_all_finite=False, input_name=name)
     try:
-        # SciPy's conversions trust the indices, and its checks edit the matrix that they check.
-        if X.format in ("csr", "csc", "bsr"):
-            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-            X.check_format(full_check=True)
-        elif X.format == "coo":
-            X = sp.coo_array((X.data, X.coords), shape=X.shape)
+        X = sp.csr_array(as_table(X), dtype=dtype)
     except ValueError as error:
-        raise ValueError(f"Input {name} is a malformed sparse matrix: {error}") from None
-    floats = [dtype] if dtype else list(_FLOATS)
-    X = sp.csr_array(check_array(X, "csr", dtype=floats, ensure_all_finite=False, input_name=name))
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+        raise ValueError(f"Input {name} is a malformed sparse matrix. {error}") from None
+    return X if X.has_sorted_indices else X.sorted_indices()

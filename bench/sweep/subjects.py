@@ -147,5 +147,5 @@ def calls(library: str, name: str, case: Case) -> Iterator[tuple[str, Callable[[
     for method in _METHODS:
         if hasattr(model, method):
             yield method, functools.partial(getattr(model, method), X)
-    if hasattr(model, "partial_fit"):
+    if hasattr(model, "partial_fit") and hasattr(_find("sklearn", name), "partial_fit"):
         yield "partial_fit", lambda: model.partial_fit(X, y)

@@ -28,7 +28,7 @@ def _digits(every_family: bool) -> None:
     X = X.astype(np.float32)
     train, test, train_y, test_y = train_test_split(X, y, random_state=0, stratify=y)
     print(f"{len(X):,} handwritten digits, a quarter held out", flush=True)
-    models = [KNeighborsClassifier(), KMeans(random_state=0)]
+    models: list[Any] = [KNeighborsClassifier(), KMeans(random_state=0)]
     for model in (m for name in FAMILIES for m in estimators(name)) if every_family else models:
         if "n_clusters" in model.get_params():
             model.set_params(n_clusters=10)

@@ -54,7 +54,7 @@ class KMeans(KMeansBase):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, (n_rows, n_features), dense or sparse."""
-        vars(self).pop("cluster_centers_", None)
+        self.__dict__.pop("cluster_centers_", None)
         X, weights = self._training_data(X, sample_weight)
         rng, n_starts, best = check_random_state(self.random_state), self._count_starts(10), None
         bar = progress(self.verbose, n_starts * self.max_iter, "iteration")

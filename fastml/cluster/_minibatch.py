@@ -36,6 +36,9 @@ class MiniBatchKMeans(KMeansBase):
         "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
     }
 
+    n_steps_: int
+    _centres: np.ndarray
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -111,7 +114,7 @@ class MiniBatchKMeans(KMeansBase):
 
     def _begin(self, X: Any, sample_weight: Any, n_starts: int, choose: bool = True) -> Any:
         """Check the first input and set the start: if `choose`, the best on a sample."""
-        vars(self).pop("cluster_centers_", None)
+        self.__dict__.pop("cluster_centers_", None)
         X, weights = self._training_data(X, sample_weight)
         if X.dtype.kind == "f":
             require_finite(X, n_jobs=self.n_jobs)
@@ -120,17 +123,15 @@ class MiniBatchKMeans(KMeansBase):
         size = self.init_size or 3 * min(self.batch_size, len(present))
         size = min(size if size >= self.n_clusters else 3 * self.n_clusters, len(present))
 
-        def sample() -> tuple[Any, Any]:
+        def sample() -> Any:
             rows = present[self._rng.randint(0, len(present), size)]
             return X[rows], None if weights is None else weights[rows]
 
-        judges = sample() if choose else (X, weights)
-        starts = [
-            self._start(*(sample() if size < len(present) else (X, weights)), self._rng)
-            for _ in range(n_starts)
-        ]
+        judges, judge_weights = sample() if choose else (X, weights)
+        samples = (sample() if size < len(present) else (X, weights) for _ in range(n_starts))
+        starts = [self._start(rows, own_weights, self._rng) for rows, own_weights in samples]
         if n_starts > 1:
-            starts.sort(key=lambda centres: self._inertia(*judges, centres)[1])
+            starts.sort(key=lambda centres: self._inertia(judges, judge_weights, centres)[1])
         self._centres, self._masses = starts[0].astype(np.float64), np.zeros(self.n_clusters)
         self.n_steps_ = self._rows_unchecked = 0
         return X, weights

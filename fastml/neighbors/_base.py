@@ -38,8 +38,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     n_jobs: int | None
 
     def _fit_points(self, X: Any, y: Any = None) -> None:
-        vars(self).pop("_points", None)
-        vars(self).pop("_search", None)
+        self.__dict__.pop("_points", None)
+        self.__dict__.pop("_search", None)
         metric, params = self.metric, dict(self.metric_params or {})
         X = as_points(X, functools.partial(fit_input, self), allow_nan=metric == "nan_euclidean")
         if metric == "precomputed":

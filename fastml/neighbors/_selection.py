@@ -54,14 +54,14 @@ class _ChosenCount(Voter):
     def _scores(self, X: Any, y: Any, distances: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Score a stand-in that answers any query with the left-out points' neighbours."""
         scorer, stand_in, scores = check_scoring(self, self.scoring), copy.copy(self), []
-        running = None
+        running, k = None, 0
         if not callable(self.weights):  # a function may weigh a neighbour by the others
             running = self._running_predictions(indices, vote_weights(distances, self.weights))
 
         def predict(X: Any) -> np.ndarray:
             return type(self).predict(stand_in, X) if running is None else running[:, k - 1]
 
-        vars(stand_in).update(
+        stand_in.__dict__.update(
             predict=predict, kneighbors=lambda X: (distances[:, :k], indices[:, :k])
         )
         for k in range(1, indices.shape[1] + 1):  # noqa: B007  the functions above read it

@@ -7,6 +7,7 @@ import scipy.sparse
 from sklearn.utils import column_or_1d
 
 from fastml._base import ClassifierMixin, RegressorMixin
+from fastml._mapped import in_blocks
 from fastml._sklearn import StrOptions
 from fastml._targets import encode_labels, label_array, regression_target
 from fastml.neighbors._base import SEARCH_CONSTRAINTS, NeighborsBase
@@ -54,6 +55,8 @@ class Voter(NeighborsBase):
 class ClassVoter(ClassifierMixin, Voter):
     """`_codes` holds one row of class numbers for each output."""
 
+    classes_: Any
+
     def _fit_targets(self, y: Any) -> None:
         y = y.toarray() if scipy.sparse.issparse(y) else y
         labels = label_array(y, self.n_samples_fit_, multi_output=True)
@@ -82,6 +85,7 @@ class ClassVoter(ClassifierMixin, Voter):
     def _running_predictions(self, indices: np.ndarray, weights: Any) -> np.ndarray:
         return self._labels(indices, weights, running=True)
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the class with most votes, the first in a tie; for X=None, by leave-one-out."""
         indices, weights = self._ballots(X)
@@ -89,6 +93,7 @@ class ClassVoter(ClassifierMixin, Voter):
             return self.classes_.take([np.bincount(self._codes.take(indices[0])).argmax()])
         return self._labels(indices, weights)
 
+    @in_blocks
     def predict_proba(self, X: Any) -> Any:
         """Return the classes' shares of the vote, (n_queries, n_classes), or a list by output."""
         indices, weights = self._ballots(X)
@@ -116,6 +121,7 @@ class ValueVoter(RegressorMixin, Voter):
         weights = weights[..., None] if values.ndim == 3 else weights
         return np.cumsum(values * weights, axis=1) / np.cumsum(weights, axis=1)
 
+    @in_blocks
     def predict(self, X: Any) -> np.ndarray:
         """Return the neighbours' weighted mean target; for X=None, by leave-one-out."""
         indices, weights = self._ballots(X)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.distance.coding import CodedRow, code_row
+from fastml_kernels.distance.sieves import SIFTED
 from fastml_kernels.distance.tile import empty_codes, scalar_dtype
 from fastml_kernels.runtime import helper, inline
 from fastml_kernels.runtime.vector import (
@@ -18,6 +19,7 @@ from fastml_kernels.runtime.vector import (
     largest,
     like,
     load,
+    lowest_bit,
     mask_bits,
     maximum,
     minimum,
@@ -31,7 +33,7 @@ from fastml_kernels.runtime.vector.packing import compress
 
 _U = np.uint64
 OVERHANG = 96  # room for one more panel, and for a whole vector stored at the end
-_AHEAD = 4
+_LEAST_SIFTED_FEATURES = 48  # narrower rows are as quickly measured
 
 
 class Candidates(NamedTuple):
@@ -49,8 +51,7 @@ class Search(NamedTuple):
     """What is searched, for which queries, into what."""
 
     screen: Any
-    X: np.ndarray
-    Q: np.ndarray
+    sieve: Any  # holds the points X and the queries Q
     collector: Any
     waiting: Candidates
 
@@ -79,7 +80,7 @@ def coded_query(waiting: Candidates, slot: int) -> CodedRow:
 def open_slot(search: Search, slot: int, q: int, out: int) -> None:
     """Code query q into a slot, with an empty list; `out` is its row in the collector."""
     screen, waiting = search.screen, search.waiting
-    query = code_row(screen, search.Q, q, waiting.codes, slot)
+    query = code_row(screen, search.sieve.Q, q, waiting.codes, slot)
     for unit in range(screen.panels.shape[1]):
         waiting.codes[slot, unit] = screen.flip(waiting.codes[slot, unit])
     sums = waiting.sums[slot]
@@ -134,7 +135,7 @@ def _cut(values: np.ndarray, count: int, wanted: int) -> Any:
 @helper
 def _measure_up_to(search: Search, worker: int, slot: int, q: int, out: int, cut: Any) -> int:
     """Measure the listed points with values up to `cut`; return how many were not kept."""
-    X, waiting, collector = search.X, search.waiting, search.collector
+    X, sieve, waiting, collector = search.sieve.X, search.sieve, search.waiting, search.collector
     values, rows, count = waiting.values[slot], waiting.rows[slot], waiting.counts[slot]
     # Bring them to the front; the list's order does not matter.
     chosen = 0
@@ -143,16 +144,24 @@ def _measure_up_to(search: Search, worker: int, slot: int, q: int, out: int, cut
         values[at], rows[at] = values[_U(chosen)], rows[_U(chosen)]
         values[_U(chosen)], rows[_U(chosen)] = value, row
         chosen += value <= cut
-    d, line, wasted = X.shape[1], 64 // X.itemsize, 0
-    for at in range(-min(chosen, 4 * _AHEAD if d <= line else _AHEAD), chosen):
-        ahead = at + min(chosen, 4 * _AHEAD if d <= line else _AHEAD)
-        if ahead < chosen:
+    d, line, wasted, last = X.shape[1], 64 // X.itemsize, 0, chosen - 1
+    lead = 4 * SIFTED if d <= line else SIFTED
+    for first in range(-lead, chosen, SIFTED):
+        for ahead in range(first + lead, min(chosen, first + lead + SIFTED)):
             for j in range(0, min(d, 16 * line) + line - 1, line):
                 prefetch(X, rows[_U(ahead)] * d + min(j, d - 1))
-        if at >= 0:
-            index = np.int64(rows[_U(at)])
-            distance = search.screen.coder.metric.measure(X, index, search.Q, q)
-            wasted += not collector.offer(worker, out, distance, index)
+        if first < 0:
+            continue
+        passed, bound = _U(2**SIFTED - 1), collector.bound(out)
+        if d >= _LEAST_SIFTED_FEATURES and bound < np.inf:
+            second, third = _U(minimum(first + 1, last)), _U(minimum(first + 2, last))
+            four = rows[_U(first)], rows[second], rows[third], rows[_U(minimum(first + 3, last))]
+            passed = sieve.sift(q, four, sieve.limit(bound))
+        wasted += min(SIFTED, chosen - first)
+        while passed and first + lowest_bit(passed) < chosen:
+            index = np.int64(rows[_U(first + lowest_bit(passed))])
+            wasted -= collector.offer(worker, out, sieve.distance(q, index), index)
+            passed &= passed - _U(1)
     waiting.limits[slot] = search.screen.limit(coded_query(waiting, slot), collector.bound(out))
     strike_out(waiting, slot, chosen)
     return wasted

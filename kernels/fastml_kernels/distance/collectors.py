@@ -22,7 +22,7 @@ def _after(key: Any, tie: Any, other_key: Any, other_tie: Any) -> bool:
 
 
 @helper
-def _sift(keys: np.ndarray, ties: np.ndarray, size: int, at: int, key: Any, tie: Any) -> None:
+def _sift(keys: np.ndarray, ties: np.ndarray, size: int, at: Any, key: Any, tie: Any) -> None:
     """Put a pair into the hole `at` of a heap whose root is its last pair in order."""
     while 2 * at + 1 < size:
         left, right = _U(2 * at + 1), _U(min(2 * at + 2, size - 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.distance.sieves import SIFTED
 from fastml_kernels.runtime import Team, inline, parallel, plugin
-from fastml_kernels.runtime.vector import load_first, lowest_bit, mask_bits
+from fastml_kernels.runtime.vector import load_first, lowest_bit, mask_bits, minimum
 
 _U = np.uint64
 _PAIRS_PER_TASK = 1 << 14
@@ -39,8 +39,8 @@ class Block(NamedTuple):
     def limit(self, distance: float) -> float:
         return distance
 
-    def sift(self, q: int, i: int, limit: float) -> int:
-        row, at = self.values[_U(q - self.top)], i - self.left
+    def sift(self, q: int, i: tuple[int, ...], limit: float) -> int:
+        row, at = self.values[_U(q - self.top)], i[0] - self.left
         return mask_bits(load_first(row, at, len(row) - at, SIFTED) <= limit)
 
 
@@ -57,13 +57,15 @@ def _offer(task: int, worker: int, sieve: Any, collector: Any, plan: tuple[int, 
     points = _share(part, n_parts, left, right)
     for start in range(points.start, max(points.stop, points.start + 1), step):
         stop = min(points.stop, start + step)
+        last = stop - 1
         for q in _share(group, n_groups, top, bottom):
             out = q + part * part_rows
             if left == 0 and start == points.start:
                 collector.begin(out)
             limit = sieve.limit(collector.bound(out))
             for first in range(start, stop, SIFTED):
-                passed = sieve.sift(q, first, limit)
+                rest = minimum(first + 1, last), minimum(first + 2, last), minimum(first + 3, last)
+                passed = sieve.sift(q, (first,) + rest, limit)
                 while passed and first + lowest_bit(passed) < stop:
                     i = first + lowest_bit(passed)
                     if collector.offer(worker, out, sieve.distance(q, i), i):

@@ -129,10 +129,8 @@ def _walk(search: Search, tree: KdTree, walk: TreeWalk, worker: int, q: int) -> 
             height += gaps[_U(height)] <= waiting.limits[_U(slot)]
             cost += _NODE_COST
         if gap <= waiting.limits[_U(slot)]:
-            start, stop = (
-                np.int64(tree.nodes[_U(node), START]),
-                np.int64(tree.nodes[_U(node), STOP]),
-            )
+            start: Any = np.int64(tree.nodes[_U(node), START])
+            stop: Any = np.int64(tree.nodes[_U(node), STOP])
             cost += (stop - start) * len(tree.columns)
             for at in range(start, stop, _LEAF_LANES):
                 _list_leaf(search, tree, slot, at, stop, least)
@@ -157,9 +155,9 @@ def _walk_all(
 
 
 def search_tree(
-    team: Team, search: tuple[Any, ...], built: Any, queries: np.ndarray, k: int, budget: float
+    team: Team, search: Any, built: Any, queries: np.ndarray, k: int, budget: float
 ) -> bool:
-    """Search (screen, X, Q, collector) for the given rows of Q in a (tree, depth).
+    """Search (screen, sieve, collector) for the given rows of Q in a (tree, depth).
 
     Returns False, with the work unfinished, if it costs more than reading `budget` coordinates.
     """
@@ -174,5 +172,5 @@ def search_tree(
     )
     waiting = empty_candidates(search[0], (team.size - 1) * _SLOT_STRIDE + 1, 96 + 3 * k)
     costs = np.empty(max(team.size, len(queries) // _QUERIES_PER_TASK), np.int64)
-    _walk_all(team, len(costs), Search(*search, waiting), tree, walk, costs)
+    _walk_all(team, len(costs), Search._make((*search, waiting)), tree, walk, costs)
     return sum(costs.tolist()) <= budget

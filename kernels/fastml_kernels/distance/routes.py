@@ -89,12 +89,12 @@ class Routes:
     def run(self, team: Team, route: Route, job: Any, queries: np.ndarray, n_parts: int) -> bool:
         """Search for some queries of a job (Q, collector, k); return False if over budget."""
         (n, d), (Q, collector, k) = self._X.shape, job
+        sieve = make_sieve(self._metric, self._X, Q)
         if route is UNSCREENED:
             spans = int(queries[0]), int(queries[-1]) + 1, 0, n, n
-            sieve = make_sieve(self._metric, self._X, Q)
             offer_all(team, sieve, collector, spans, n_parts, len(Q))
             return True
-        search = route.screen, self._X, Q, collector
+        search = route.screen, sieve, collector
         n_queries = len(queries) + 8  # a few odd queries do not condemn a route
         if route.tree:
             budget = (self._scan_nanoseconds() + 400 * (k + 10)) / _NANOSECONDS_PER_COORDINATE

@@ -62,7 +62,7 @@ def _list_hits(search: Search, slot: int, panel: int, tile: np.ndarray, offset: 
     for lane in range(0, width, one):
         value = convert(load(tile, offset + lane, one), values)
         row = iota(np.int32, one) + (panel * width + lane)
-        passed = (value <= waiting.limits[at]) & (row < len(search.X))
+        passed = (value <= waiting.limits[at]) & (row < len(search.sieve.X))
         count = append(values, rows, count, passed, value, row)
     waiting.counts[at] = count
     return count
@@ -128,20 +128,20 @@ def _scattering_stride(count: int) -> int:
     return stride
 
 
-def scan(
-    team: Team, search: tuple[Any, ...], queries: np.ndarray, k: int, n_parts: int, budget: float
-) -> bool:
-    """Search (screen, X, Q, collector) for the given rows of Q; k is zero for a radius.
+def scan(team: Team, search: Any, queries: np.ndarray, k: int, n_parts: int, budget: float) -> bool:
+    """Search (screen, sieve, collector) for the given rows of Q; k is zero for a radius.
 
     Returns False, with the work unfinished, if more than `budget` points were measured in vain.
     """
-    screen, X, Q, _ = search
+    screen, sieve, collector = search
     tasks_wanted = -(-team.size // n_parts)
     n_groups = -(-len(queries) // (_LARGEST_GROUP * tasks_wanted)) * tasks_wanted
     group = -(-len(queries) // (n_groups * TILE_ROWS)) * TILE_ROWS
     stride = _scattering_stride(len(screen.panels)) if k else 1
-    plan = ScanPlan(queries, group, n_parts, len(Q) if k else 0, stride, int(min(budget, 2**62)))
-    waiting = empty_candidates(screen, team.size * group, min(len(X), 96 + 3 * k))
+    plan = ScanPlan(
+        queries, group, n_parts, len(sieve.Q) if k else 0, stride, int(min(budget, 2**62))
+    )
+    waiting = empty_candidates(screen, team.size * group, min(len(sieve.X), 96 + 3 * k))
     wasted = np.empty(-(-len(queries) // group) * n_parts, np.int64)
-    _scan(team, len(wasted), Search(*search, waiting), plan, wasted)
+    _scan(team, len(wasted), Search(screen, sieve, collector, waiting), plan, wasted)
     return sum(wasted.tolist()) <= budget

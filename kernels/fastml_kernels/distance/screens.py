@@ -120,7 +120,7 @@ class BytePairScreen(NamedTuple):
         store(codes, row + (j >> 1), convert(pairs, codes))
         return code
 
-    def start(self, row: CodedRow) -> int:
+    def start(self, row: CodedRow) -> np.int64:
         return np.int64(np.floor(row.squares / 2) - 63 * row.sum)
 
     def step(self, total: Any, x: Any, q: Any) -> Any:
@@ -247,8 +247,10 @@ def _pair_coder(grid: Coder, X: np.ndarray, box: np.ndarray) -> Coder | None:
     centre = np.clip(sample.mean(axis=0), spans - 63, 64)
     sample -= centre
     halves = np.einsum("ij,ij->i", sample, sample) / 2
-    farthest = (halves - np.einsum("ij,kj->ik", sample[::16], sample)).max()
-    share = (_LARGEST_WORD / max(_LARGEST_WORD, 1.25 * halves.max(), 1.1 * farthest)) ** 0.5
+    extent = max(_LARGEST_WORD, 1.25 * halves.max())
+    if extent * _LEAST_PAIR_SCALE**2 <= _LARGEST_WORD:
+        extent = max(extent, 1.1 * (halves - np.einsum("ij,kj->ik", sample[::16], sample)).max())
+    share = (_LARGEST_WORD / extent) ** 0.5
     if share < _LEAST_PAIR_SCALE:
         return None
     steps = np.clip(np.rint(centre * share), np.ceil(spans * share - 1e-9) - 63, 64)

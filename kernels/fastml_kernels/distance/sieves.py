@@ -1,4 +1,4 @@
-"""Sieves: screens that read the rows as they lie, for too few queries to repay packing them.
+"""Sieves: screens that read the rows as they lie, with nothing packed.
 
 `sift` returns a bit for each of four points, clear if it surely lies past the `limit` that a
 distance gives. Sums are in the dtype of `doubt`, their relative error. One that overflows, or that
@@ -27,24 +27,24 @@ from fastml_kernels.runtime.vector import (
 
 SIFTED = 4
 _LEAST_SQUARES, _MOST_SQUARES = 1e-25, 1e30
-_EPSILON = {dtype: np.finfo(dtype).eps for dtype in (np.float32, np.float64)}
+_EPSILON: dict[type, Any] = {dtype: np.finfo(dtype).eps for dtype in (np.float32, np.float64)}
 
 
 @inline
-def _chunks(sieve: Any, q: int, i: int, j: int, count: int) -> tuple[Any, ...]:
-    """Return `count` features of four points and a query; X's last row stands in past its end."""
-    X, last, d, dtype = sieve.X, len(sieve.X) - 1, sieve.X.shape[1], sieve.doubt
+def _chunks(sieve: Any, q: int, i: tuple[int, ...], j: int, count: int) -> tuple[Any, ...]:
+    """Return `count` features of four points and a query."""
+    X, d, dtype = sieve.X, sieve.X.shape[1], sieve.doubt
     return (
-        convert(load_first(X, i * d + j, count, CHUNK), dtype),
-        convert(load_first(X, minimum(i + 1, last) * d + j, count, CHUNK), dtype),
-        convert(load_first(X, minimum(i + 2, last) * d + j, count, CHUNK), dtype),
-        convert(load_first(X, minimum(i + 3, last) * d + j, count, CHUNK), dtype),
+        convert(load_first(X, i[0] * d + j, count, CHUNK), dtype),
+        convert(load_first(X, i[1] * d + j, count, CHUNK), dtype),
+        convert(load_first(X, i[2] * d + j, count, CHUNK), dtype),
+        convert(load_first(X, i[3] * d + j, count, CHUNK), dtype),
         convert(load_first(sieve.Q, q * d + j, count, CHUNK), dtype),
     )
 
 
 @inline
-def _summed(sieve: Any, q: int, i: int, sums: tuple[Any, ...]) -> tuple[Any, ...]:
+def _summed(sieve: Any, q: int, i: tuple[int, ...], sums: tuple[Any, ...]) -> tuple[Any, ...]:
     """Take `sieve.add` over the features. A constant count makes the loads plain ones."""
     d = sieve.X.shape[1]
     for j in range(0, d - CHUNK + 1, CHUNK):
@@ -89,7 +89,7 @@ class NormSieve(NamedTuple):
         c, d = norm.merge(sums[2], norm.term(x[2] - y)), norm.merge(sums[3], norm.term(x[3] - y))
         return a, b, c, d
 
-    def sift(self, q: int, i: int, limit: Any) -> int:
+    def sift(self, q: int, i: tuple[int, ...], limit: Any) -> int:
         zero = splat(like(self.doubt, 0), CHUNK)
         a, b, c, d = _summed(self, q, i, (zero, zero, zero, zero))
         return mask_bits(~(_merge_each(self.metric.norm, a, b, c, d) > limit))
@@ -116,7 +116,7 @@ class CosineSieve(NamedTuple):
         aa, bb, cc, dd = aa + x[0] * x[0], bb + x[1] * x[1], cc + x[2] * x[2], dd + x[3] * x[3]
         return a, b, c, d, aa, bb, cc, dd, yy + y * y
 
-    def sift(self, q: int, i: int, limit: Any) -> int:
+    def sift(self, q: int, i: tuple[int, ...], limit: Any) -> int:
         o = splat(like(self.doubt, 0), CHUNK)
         a, b, c, d, aa, bb, cc, dd, yy = _summed(self, q, i, (o, o, o, o, o, o, o, o, o))
         own, other = _merge_each(self.metric.norm, aa, bb, cc, dd), splat(total(yy), SIFTED)

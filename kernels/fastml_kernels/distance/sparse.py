@@ -127,7 +127,8 @@ def _merged_terms(norm: Any, X: CsrRows, i: int, Q: CsrRows, q: int) -> float:
 def _index(sheet: _Sheet, worker: int, left: int, count: int) -> None:
     """Fill a worker's lists and lines from `count` points."""
     X, spans, lines = sheet.X, sheet.spans[worker], sheet.lines[worker]
-    places, values, n_listed, n_lines = sheet.places[worker], sheet.values[worker], 1, 0
+    places, values = sheet.places[worker], sheet.values[worker]
+    n_listed, n_lines = np.int64(1), 0
     for at in range(X.starts[left], X.starts[left + count]):
         spans[X.columns[at], 1] += 1
     for place in range(count):

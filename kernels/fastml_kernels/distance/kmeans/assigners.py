@@ -13,7 +13,7 @@ from fastml_kernels.runtime.target import REGISTER_BYTES
 
 _WIDTH = TILE_REGISTERS * REGISTER_BYTES // 4
 _LEAST_GROUP, _MOST_BOUNDS = 24, 1 << 25
-_SMALL_JOB, _WORK_PER_CALL = 300_000, 4e8
+_SMALL_JOB, _WORK_PER_CALL = 100_000, 4e8
 _MOST_TILE_FEATURES = 100_000  # past this, float32 sums prove little
 _NO_CENTRE = -1e37
 
@@ -121,7 +121,7 @@ Assigner = ExactAssigner | BoundedAssigner
 
 def make_assigner(team: Team, space: Space, centres: np.ndarray, repeated: bool) -> Assigner:
     """Return the quicker assigner for one pass or, if `repeated`, for many."""
-    small = space.n < _WIDTH or space.work(len(centres)) < _SMALL_JOB * (1 if repeated else 3)
+    small = space.n < _WIDTH or space.work(len(centres)) < _SMALL_JOB * (1 if repeated else 2)
     if small or not space.is_dense or space.d > _MOST_TILE_FEATURES:
         return ExactAssigner(space)
     return BoundedAssigner(team, space, centres, repeated)

@@ -55,7 +55,7 @@ class DensePoints(NamedTuple):
             high = self.to_four(i, table, first + 4)
         return _pair_sums(low, high)
 
-    def to_one(self, i: int, table: np.ndarray, centre: int) -> float:
+    def to_one(self, i: int, table: np.ndarray, centre: Any) -> float:
         total = splat(0.0, CHUNK)
         for j in range(0, self.X.shape[1], CHUNK):
             total = _add_square(total, row_chunk(self.X, i, j), table, centre * table.shape[1] + j)

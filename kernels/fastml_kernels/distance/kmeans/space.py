@@ -25,6 +25,12 @@ class NotFiniteError(ValueError):
         super().__init__("X contains NaN, infinity or values too far apart to square in float64.")
 
 
+def _entries(X: Any, rows: np.ndarray) -> np.ndarray:
+    """Return where some rows' values lie in a CSR array; SciPy's indexing takes far longer."""
+    starts, counts = X.indptr[rows], X.indptr[rows + 1] - X.indptr[rows]
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
 class Space:
     """Rows are (X - shift) * scale. Only extreme values and sparse offsets make that a copy.
 
@@ -40,7 +46,8 @@ class Space:
         sample = np.flatnonzero(self.weights) if len(self.weights) else range(self.n)
         sample = np.array(sample[:: len(sample) // _SAMPLE + 1])
         if X.dtype == np.float64:
-            size = abs(X[sample]).max()
+            values = X[sample] if self.is_dense else X.data[_entries(X, sample)]
+            size = abs(values).max(initial=0)
             if 0 < size < 1e-50 or 1e50 < size < np.inf:
                 self.scale = unit_scale(size)
                 X = as_rows(X * self.scale, "X")
@@ -49,8 +56,9 @@ class Space:
             self.origin[: self.d] = middle(X[sample])
             self.points = DensePoints(X, self.origin)
         else:
-            self.shift = typical_row(X, sample)
-            X = subtract_center(X, self.shift)
+            if np.bincount(X.indices[_entries(X, sample)], minlength=1).max() == len(sample):
+                self.shift = typical_row(X, sample)  # only a full column can be an offset
+                X = subtract_center(X, self.shift)
             self.points = SparsePoints(csr_rows(SquareNorm(), X.data, X.indices, X.indptr))
         self.X = X
 
