@@ -189,7 +189,7 @@ class _WorkingSetSolver:
             self.inner, self.uses_gram = None, True
 
     def solve(self, task: _LassoTask, max_iter: int) -> tuple[np.ndarray, float, int, bool]:
-        x, n_iter = self.x, 0
+        x, n_iter, is_rough = self.x, 0, False
         for attempt in range(max_iter + 1):
             slopes, errors = self.gradient + task.l2 * x, self.errors + task.l2 * (x @ x)
             gap, done = _duality_gap(x, slopes, self.squares, errors, task)
@@ -197,13 +197,14 @@ class _WorkingSetSolver:
             missed = excess > 0
             missed[self.columns.chosen] = False
             n_missed = np.count_nonzero(missed)
-            if (done and (attempt or not (n_missed or x.any()))) or n_iter >= max_iter:
+            is_settled = not is_rough if attempt else not (n_missed or x.any())
+            if (done and is_settled) or n_iter >= max_iter:
                 break
             if n_missed or self.inner is None:
                 self._grow(excess, attempt > 2)
             # While many columns are missing, a rough solution is enough to find them.
             is_rough = n_missed > max(len(self.columns.chosen) // 4, _FIRST_COLUMNS)
-            tol = max(task.tol / 16, 1e-2 * is_rough)
+            tol = max(task.tol / (2 if self.uses_gram else 16), 1e-2 * is_rough)
             n_iter += self._solve_inside(task._replace(tol=tol), max_iter - n_iter)
             self._check()
         return x, gap, n_iter, done
