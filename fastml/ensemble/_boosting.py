@@ -1,5 +1,6 @@
 """Histogram gradient boosting."""
 
+import inspect
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -74,6 +75,12 @@ _REGRESSION_LOSSES = {
 }
 
 
+def _own_loss(loss: Any) -> objectives.Objective:
+    if not inspect.isfunction(inspect.unwrap(loss)):
+        raise ValueError(f"loss must be a name or a plain function of (y, z), got {loss!r}.")
+    return objectives.own_loss(loss)
+
+
 class HistGradientBoostingRegressor(RegressorMixin, BaseBoosting):
     __doc__ = (
         """Gradient-boosted trees on binned features, for a numeric target.
@@ -136,7 +143,7 @@ class HistGradientBoostingRegressor(RegressorMixin, BaseBoosting):
 
     def _objective(self) -> objectives.Objective:
         if callable(self.loss):
-            return objectives.own_loss(self.loss)
+            return _own_loss(self.loss)
         if self.loss != "quantile":
             return _REGRESSION_LOSSES[self.loss]()
         if self.quantile is None:
@@ -231,7 +238,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseBoosting):
             return objectives.log_loss(self._n_classes)
         if self._n_classes != 2:
             raise ValueError(f"A function as loss needs two classes, but y has {self._n_classes}.")
-        return objectives.own_loss(self.loss)
+        return _own_loss(self.loss)
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:
         return self.classes_.take(scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0)

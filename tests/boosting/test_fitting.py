@@ -1,5 +1,6 @@
 """Targets, weights, early stopping, warm starts and interruption."""
 
+import numba
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss
@@ -16,6 +17,7 @@ from fastml_kernels.tree.boosting import Sample, Settings, boost, objectives
         ({"loss": "poisson"}, [0, 0], r"sum\(y\) > 0"),
         ({"loss": "gamma"}, [0, 2], "strictly positive y"),
         ({"loss": "quantile"}, [1, 2], "needs a quantile"),
+        ({"loss": np.subtract}, [1, 2], "plain function"),
         ({}, [np.nan, 2], "NaN"),
         ({"interaction_cst": [[0, 5]]}, [1, 2], "feature numbers below 1"),
         ({"monotonic_cst": [1], "categorical_features": [0]}, [1, 2], "cannot have monotonic"),
@@ -40,6 +42,7 @@ def test_the_kernel_checks_its_input(grid):
 
 
 def test_own_loss(grid):
+    @numba.njit
     def relative_error(y, z):
         return (z - y) ** 2 / y / 2, (z - y) / y, 1 / y
 

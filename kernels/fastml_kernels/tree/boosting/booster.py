@@ -86,6 +86,8 @@ class Booster:
     `losses()` is known after each round. `start` is a model to add to.
     """
 
+    _rules: GrowthRules
+
     def __init__(
         self,
         team: Team,
@@ -98,7 +100,9 @@ class Booster:
     ) -> None:
         settings.check(levels)
         if objective.n_scores > 1 and settings.signs is not None:
-            raise ValueError("Monotonic constraints are not supported for multiclass targets.")
+            raise ValueError(
+                "monotonic constraints are not supported for multiclass classification."
+            )
         samples = [_checked(sample, len(levels), objective) for sample in samples]
         self._team, self._objective, self._settings = team, objective, settings
         self._with_loss, self._n_features = with_loss, len(levels)
@@ -212,7 +216,7 @@ class Booster:
         self._refresh()
         # The floor under a leaf's hessian follows weights or counts that are small throughout.
         least, step = _LEAST_HESSIAN * min(1.0, 1000 * curvature), self._objective.max_step
-        self._rules: GrowthRules = growth_rules(
+        self._rules = growth_rules(
             self._settings, self._table, self._n_features, units, least, step
         )
 
