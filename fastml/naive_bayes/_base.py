@@ -45,7 +45,7 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
 
     def _table(self, X: Any, reset: bool) -> Any:
         """Check the form of X. A large table keeps its dtype and order; kernels check values."""
-        shape = getattr(X, "shape", ())
+        shape: Any = getattr(X, "shape", ())
         if len(shape) == 2 and sparse.issparse(X):
             if self._takes_sparse and X.size >= _LARGE and X.dtype.kind in "biuf":
                 check_columns(self, X, reset=reset)
@@ -69,7 +69,7 @@ class BaseNaiveBayes(ClassifierMixin, PackingEstimator):
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, classes: Any, fresh: bool) -> Any:
         if fresh:
-            vars(self).pop("classes_", None)
+            self.__dict__.pop("classes_", None)
         X = self._table(X, fresh)
         found, codes = class_target(y, X.shape[0])
         classes = found if classes is None else classes

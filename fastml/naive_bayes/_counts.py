@@ -34,7 +34,8 @@ class _CountingBayes(BaseNaiveBayes):
         "class_prior": ["array-like", None],
         "n_jobs": [Integral, None],
     }
-    _packed_from = operator.attrgetter("feature_log_prob_", "class_log_prior_")
+    class_count_: np.ndarray
+    _packed_from: Any = operator.attrgetter("feature_log_prob_", "class_log_prior_")
     _sums = property(operator.attrgetter("class_count_", "feature_count_"))
 
     def __init__(
@@ -106,8 +107,8 @@ class MultinomialNB(_CountingBayes):
     def _refuses_negatives(self, fitting: bool) -> bool:
         return fitting
 
-    def _sum_rows(self, rows: Any) -> Any:
-        return class_totals(*rows, Reading(least=0), self.n_jobs)
+    def _sum_rows(self, rows: tuple[Any, Any, int, Any]) -> Any:
+        return class_totals(*rows, reading=Reading(least=0), n_jobs=self.n_jobs)
 
     def _add_sums(self, sums: Any, fresh: bool) -> None:
         alpha = self._smoothing()
@@ -155,8 +156,8 @@ class BernoulliNB(_CountingBayes):
     def _threshold(self) -> float:
         return np.nan if self.binarize is None else self.binarize
 
-    def _sum_rows(self, rows: Any) -> Any:
-        return class_totals(*rows, Reading(self._threshold()), self.n_jobs)
+    def _sum_rows(self, rows: tuple[Any, Any, int, Any]) -> Any:
+        return class_totals(*rows, reading=Reading(self._threshold()), n_jobs=self.n_jobs)
 
     def _add_sums(self, sums: Any, fresh: bool) -> None:
         alpha = self._smoothing()
@@ -212,8 +213,8 @@ class CategoricalNB(_CountingBayes):
     def _refuses_negatives(self, fitting: bool) -> bool:
         return True
 
-    def _sum_rows(self, rows: Any) -> Any:
-        return class_tallies(*rows, self.n_jobs)
+    def _sum_rows(self, rows: tuple[Any, Any, int, Any]) -> Any:
+        return class_tallies(*rows, n_jobs=self.n_jobs)
 
     def _add_sums(self, sums: Any, fresh: bool) -> None:
         least = np.asarray(1 if self.min_categories is None else self.min_categories)

@@ -28,6 +28,7 @@ class GaussianNB(BaseNaiveBayes):
         "var_smoothing": [Interval(Real, 0, np.inf, closed="left")],
         "n_jobs": [Integral, None],
     }
+    _moments: Any
     _packed_from = operator.attrgetter("theta_", "var_", "class_prior_")
 
     def __init__(
@@ -39,8 +40,8 @@ class GaussianNB(BaseNaiveBayes):
 
     _sums = property(operator.attrgetter("_moments"))
 
-    def _sum_rows(self, rows: Any) -> Any:
-        return class_moments(*rows, self.n_jobs)
+    def _sum_rows(self, rows: tuple[Any, Any, int, Any]) -> Any:
+        return class_moments(*rows, n_jobs=self.n_jobs)
 
     def _add_sums(self, moments: Any, fresh: bool) -> None:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -59,8 +59,13 @@ class BaseNetwork(BaseEstimator):
         "tol": [Interval(Real, 0, np.inf, closed="both")],
     }
 
+    loss_curve_: list[float]
+    best_loss_: float | None
+    validation_scores_: list[float] | None
+    best_validation_score_: float | None
+
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._parameter_constraints})
+        self.__dict__.update({name: arguments[name] for name in self._parameter_constraints})
 
     def _is_stochastic(self) -> bool:
         if self.solver == "lbfgs":
@@ -179,7 +184,7 @@ class BaseNetwork(BaseEstimator):
         fresh = not hasattr(self, "coefs_") or not (self.warm_start or partial)
         if fresh:
             for name in "coefs_", "_optimizer":
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             X = fit_input(self, X, sparse=True)
         else:
             X = predict_input(self, X, "coefs_", sparse=True)

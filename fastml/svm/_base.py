@@ -49,14 +49,15 @@ class BaseKernelMachine(PackingEstimator):
         "max_iter": [Interval(Integral, -1, None, closed="left")],
         "n_jobs": [Integral, None],
     }
+    _normals: Any
     _packed_from = operator.attrgetter("support_vectors_", "dual_coef_", "intercept_")
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._parameter_constraints})
+        self.__dict__.update({name: arguments[name] for name in self._parameter_constraints})
 
     def _training_table(self, X: Any) -> Any:
         """Return the checked rows or, for a callable or precomputed kernel, their matrix."""
-        vars(self).pop("dual_coef_", None)
+        self.__dict__.pop("dual_coef_", None)
         self._kernel = "precomputed" if callable(self.kernel) else self.kernel
         if callable(self.kernel):
             self._training_rows = X

@@ -69,6 +69,9 @@ class SVC(ClassifierMixin, BaseKernelMachine):
         "random_state": ["random_state"],
     }
 
+    probA_: np.ndarray
+    probB_: np.ndarray
+
     def __init__(
         self,
         *,
@@ -163,7 +166,7 @@ class SVC(ClassifierMixin, BaseKernelMachine):
                 is_first = np.arange(len(rows)) < len(first)
                 sigmoids.append(fit_sigmoid(held_out, is_first, weights[rows]))
         next(solutions, None)  # lets the solver report
-        is_support = coefs.any(axis=0)
+        is_support: Any = coefs.any(axis=0)
         support = [rows[is_support[rows]] for rows in members]
         self.n_support_ = np.array([len(rows) for rows in support], np.int32)
         self.n_iter_ = np.array(steps, np.int32)

@@ -40,7 +40,7 @@ class _LinearMachine(LinearModel):
     }
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._parameter_constraints})
+        self.__dict__.update({name: arguments[name] for name in self._parameter_constraints})
 
     def _rows(self, X: Any) -> Rows:
         return make_rows(X, bias=self.intercept_scaling * self.fit_intercept)

@@ -220,6 +220,17 @@ def test_decision_values_at_the_edges_of_tiles(shape):
     close(decision_values(machine, X), kernel_matrix(X, vectors, gamma=gamma) @ coefs.T + 0.5)
 
 
+@pytest.mark.portable
+@pytest.mark.parametrize("density", [0.01, 0.6])  # features occur once in a block, or rows are long
+def test_sparse_decision_values(density):
+    rng = np.random.default_rng(0)
+    vectors, X = (scipy.sparse.random_array((n, 900), density=density, rng=rng) for n in (300, 70))
+    coefs = rng.normal(size=(1, 300))
+    machine = make_machine(make_similarity("rbf", 0.01), vectors, coefs, [0.0])
+    want = kernel_matrix(X.toarray(), vectors.toarray(), gamma=0.01) @ coefs.T
+    close(decision_values(machine, X), want)
+
+
 def test_a_class_without_weight_is_never_predicted():
     X, y = load_wine(return_X_y=True)
     model = SVC(probability=True).fit(X, y, y != 1)

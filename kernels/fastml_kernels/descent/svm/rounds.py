@@ -71,7 +71,7 @@ def settle(ledger: Any, start: int, count: int, state: Any, level: int, room: in
 
 
 @helper
-def list_changes(ledger: Any, start: int, stop: int, field: int) -> int:
+def list_changes(ledger: Any, start: int, stop: int, field: int) -> Any:
     """List the rows whose `field` is not zero, with its negative as factor; return their number."""
     at = U(start)
     for i in range(U(start), U(stop)):

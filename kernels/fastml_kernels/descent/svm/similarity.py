@@ -67,7 +67,7 @@ def _exp2_coefficients(degree: int) -> list[float]:
     slope = np.polynomial.Chebyshev.interpolate(
         lambda t: np.expm1(t / _LOG2_E) / t, degree - 1, (-0.5, 0.5)
     )
-    return [1.0, *slope.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [1.0, *map(float, slope.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 @operation

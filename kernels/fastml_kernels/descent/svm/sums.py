@@ -36,7 +36,7 @@ def fill(
         own = np.float64(load_one(scratch, start - 1))
         if columns.function.kind == RBF and own < -FAR:
             _remeasure(table, columns, scratch[r], ids[r], at, count)
-            own = 0.0
+            own = np.float64(0)
         apply_function(columns.function, scratch, start, count, own)
 
 

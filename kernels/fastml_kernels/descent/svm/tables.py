@@ -18,7 +18,17 @@ from fastml_kernels.descent.svm.similarity import GIVEN, RBF, Similarity
 from fastml_kernels.distance.tile import TILE_REGISTERS, TILE_ROWS, sweep
 from fastml_kernels.runtime import aligned_empty, frozen, helper, inline, plugin
 from fastml_kernels.runtime.target import REGISTER_BYTES
-from fastml_kernels.runtime.vector import convert, lanes, load, load_first, splat, store, total
+from fastml_kernels.runtime.vector import (
+    convert,
+    lanes,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    stack_array,
+    store,
+    total,
+)
 from fastml_kernels.stats.tables import unsigned
 
 CHUNK = 256
@@ -26,6 +36,10 @@ GROUP = 16  # columns come in whole groups, which hold whole vectors on every CP
 WIDEST_PANEL = 64
 _TAIL = GROUP + CHUNK
 _NARROW, _FEW_ROWS, _MANY_ROWS = 64, 2 * TILE_ROWS, 8 * TILE_ROWS
+# Many sparse rows share each look-up of a point's entry; more would not stay in cache.
+_SPREAD_BYTES = 4 * WIDEST_PANEL
+_SPREAD_REGISTERS = _SPREAD_BYTES // REGISTER_BYTES
+_PIECE = 256  # entries of a point
 _U = np.uint64
 
 
@@ -120,13 +134,18 @@ class DenseTable(NamedTuple):
 
 @plugin
 class SparseTable(NamedTuple):
-    """CSR rows with sorted columns. A block is spread over vector lanes, and points stream past."""
+    """CSR rows with sorted columns. A block is spread over vector lanes, and points stream past.
+
+    A feature's slot is its row of `spread`, or zero if the block lacks it. Most features occur
+    only once, and would push the others out of cache: their slot is -1 - (place in `lone`, lane).
+    """
 
     values: np.ndarray
     features: np.ndarray
     starts: np.ndarray
-    slots: np.ndarray  # (workers, features): a feature's row of `spread`; row 0 stays zero
+    slots: np.ndarray  # (workers, features)
     spread: np.ndarray  # (workers, features of a block + 1, rows of a block)
+    lone: np.ndarray  # (workers, features of a block)
 
     def span(self, i: int) -> tuple[Any, Any]:
         return self.starts[i], self.starts[i + 1]
@@ -145,27 +164,52 @@ class SparseTable(NamedTuple):
 
     def begin(self, columns: Any, scratch: Any, worker: int, ids: Any) -> None:
         slots, spread, scale = self.slots[worker], self.spread[worker], columns.function.scale
-        width, used = lanes(spread, TILE_REGISTERS), 0
+        width, lone, used, n_lone = lanes(spread, _SPREAD_REGISTERS), self.lone[worker], 0, 0
         for r in range(len(ids)):
             for k in range(*self.span(ids[r])):
-                if not slots[self.features[k]]:
-                    used += 1
-                    slots[self.features[k]] = used
+                j, x = self.features[k], self.values[k] * scale
+                if not slots[j]:
+                    slots[j], lone[_U(n_lone)] = ~(n_lone * width + r), x
+                    n_lone += 1
+                    continue
+                if slots[j] < 0:
+                    cell, used = ~np.int64(slots[j]), used + 1
                     store(spread, used * width, splat(convert(0, spread), width))
-                spread[slots[self.features[k]], _U(r)] = self.values[k] * scale
+                    slots[j], spread[used, cell % width] = used, lone[cell // width]
+                spread[_U(slots[j]), _U(r)] = x
             scratch[r, scratch.shape[1] - CHUNK - 1] = -0.5 * self.squared_norm(ids[r], scale)
 
     def products(
         self, columns: Any, scratch: Any, worker: int, ids: Any, at: int, count: int
     ) -> None:
         slots, spread, points = self.slots[worker], self.spread[worker], columns.points
-        width, first = lanes(spread, TILE_REGISTERS), scratch.shape[1] - CHUNK
+        width, first = lanes(spread, _SPREAD_REGISTERS), scratch.shape[1] - CHUNK
+        lone, scale = self.lone[worker], columns.function.scale
+        shared, single = stack_array(_PIECE, np.uint64), stack_array(_PIECE, np.uint64)
         for c in range(count):
-            sums = splat(columns.starts[at + c], width)
-            for k in range(*points.span(columns.ids[at + c])):
-                x = load(spread, np.int64(slots[points.features[k]]) * width, width)
-                sums += x * (points.values[k] * columns.function.scale)
-            store(scratch, 0, sums)  # the room for a coded row
+            store(scratch, 0, splat(columns.starts[at + c], width))  # the room for a coded row
+            start, stop = points.span(columns.ids[at + min(c + 1, count - 1)])
+            for line in range(np.int64(start), np.int64(min(stop, start + _U(_PIECE))), 8):
+                prefetch(points.values, line)
+                prefetch(points.features, line)
+            start, stop = points.span(columns.ids[at + c])
+            while start < stop:
+                end, n_shared, n_single = min(stop, start + _U(_PIECE)), _U(0), _U(0)
+                for k in range(start, end):  # sorted without a branch to mispredict
+                    slot, shared[n_shared], single[n_single] = slots[points.features[k]], k, k
+                    n_shared, n_single = n_shared + _U(slot > 0), n_single + _U(slot < 0)
+                sums, start = load(scratch, 0, width), end
+                for hit in range(n_shared):
+                    k = shared[hit]
+                    x = load(spread, np.int64(slots[points.features[k]]) * width, width)
+                    sums += x * (points.values[k] * scale)
+                store(scratch, 0, sums)
+                for hit in range(n_single):
+                    k = single[hit]
+                    cell = _U(~np.int64(slots[points.features[k]]))
+                    scratch[0, cell % _U(width)] += (
+                        lone[cell // _U(width)] * points.values[k] * scale
+                    )
             for r in range(_U(len(ids))):
                 scratch[r, _U(first + c)] = scratch[0, r]
 
@@ -226,12 +270,12 @@ def make_table(X: Any, function: Similarity, dtype: Any, n_workers: int) -> Any:
         return GivenTable(X.reshape(-1), X.shape[1], 1)
     if isinstance(X, np.ndarray):
         return DenseTable(X)
-    width, lengths = _panel_width(dtype), np.diff(X.indptr)
+    width, lengths = _SPREAD_BYTES // np.dtype(dtype).itemsize, np.diff(X.indptr)
     longest = np.partition(lengths, max(len(lengths) - width, 0))[-width:]
     spread = aligned_empty((n_workers, min(int(longest.sum()), X.shape[1]) + 1, width), dtype)
-    spread[:, 0] = 0
+    slots, lone = np.zeros((n_workers, X.shape[1]), np.int32), np.empty(spread.shape[:2], dtype)
     arrays = frozen(X.data), unsigned(X.indices), frozen(X.indptr, np.uint64)
-    return SparseTable(*arrays, np.zeros((n_workers, X.shape[1]), np.uint32), spread)
+    return SparseTable(*arrays, slots, spread, lone)
 
 
 def make_columns(
@@ -253,5 +297,5 @@ def scratch_shape(columns: Columns) -> tuple[int, int]:
         size = len(columns.center)
         return _FEW_ROWS if size <= _NARROW else _MANY_ROWS, size + _TAIL
     if isinstance(columns.points, SparseTable):
-        return _panel_width(columns.coefs.dtype), WIDEST_PANEL + _TAIL
+        return _SPREAD_BYTES // columns.coefs.itemsize, WIDEST_PANEL + _TAIL
     return _MANY_ROWS, _TAIL

@@ -116,7 +116,7 @@ def make_blocks(X: Any) -> DenseBlocks | SparseBlocks:
         arrays = frozen(X.data), unsigned(X.indices), frozen(X.indptr, np.uint64)
         return SparseBlocks(*arrays, *X.shape)
     by_column = X.flags.f_contiguous and not X.flags.c_contiguous
-    return DenseBlocks(frozen(X.T if by_column else X).reshape(-1), *X.shape, by_column)
+    return DenseBlocks(frozen(X.T if by_column else X).reshape(-1), len(X), X.shape[1], by_column)
 
 
 def row_parts(X: Any) -> Iterator[tuple[slice, DenseBlocks | SparseBlocks]]:
