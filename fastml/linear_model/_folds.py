@@ -1,5 +1,7 @@
 """The splits and scorer arguments of the estimators that cross-validate their penalty."""
 
+import copy
+import inspect
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,17 @@ class FoldsMixin:
         if not splits:
             raise ValueError("cv gave no splits.")
         return splits
+
+
+def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """Return a scorer that tells its metric all the classes, since a fold may lack some."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    accepted = inspect.signature(scorer._score_func).parameters
+    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    scorer = copy.copy(scorer)
+    scorer._kwargs = {name: known[name] for name in known if name in accepted} | scorer._kwargs
+    return scorer
 
 
 def held_out_score(scorer: Any, model: Any, X: Any, y: Any, test: np.ndarray, params: dict) -> Any:

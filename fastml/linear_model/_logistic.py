@@ -78,7 +78,7 @@ class BaseLogistic(SparseCoefMixin, LinearClassifier):
     ) -> NewtonSolver:
         X, codes, weights = data
         if n_classes > 2 and self.solver == "liblinear":
-            raise ValueError("solver='liblinear' does not support multiclass classification.")
+            raise ValueError("The 'liblinear' solver does not support multiclass classification.")
         if self._penalises_intercept:
             rows = make_rows(X, bias=self.intercept_scaling)
         else:

@@ -12,7 +12,7 @@ from fastml._sklearn import Interval, StrOptions, fit_context
 from fastml._targets import class_target
 from fastml._validation import row_weights
 from fastml.linear_model._elastic_net_cv import checked_ratios
-from fastml.linear_model._folds import FoldsMixin, held_out_score
+from fastml.linear_model._folds import FoldsMixin, held_out_score, knowing_classes
 from fastml.linear_model._inputs import (
     class_row_weights,
     fit_table,
@@ -169,7 +169,7 @@ intercept_scaling, random_state
             return lambda point, C, ratio: -loss(point)
         model = LogisticRegression(n_jobs=self.n_jobs)
         model.classes_, model.n_features_in_ = classes, X.shape[1]
-        scorer = get_scorer(self.scoring or "accuracy")
+        scorer = knowing_classes(get_scorer(self.scoring or "accuracy"), classes)
         score = held_out_score(scorer, model, X, classes[codes], test, params)
 
         def score_point(point: np.ndarray, C: float, ratio: float) -> float:

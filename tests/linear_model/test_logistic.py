@@ -4,6 +4,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model as peer
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import KFold
 
 from fastml.linear_model import LogisticRegression, LogisticRegressionCV
 from tests.reference import linear as naive
@@ -167,3 +168,11 @@ def test_search_agrees_with_scikit_learn(plain, n_classes, options):
     )
     for name in "C_", "scores_", "coefs_paths_", "coef_", "intercept_":
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-4, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_search_scores_folds_that_lack_a_class(n_classes):
+    labels = np.repeat(["a", "b", "c"][:n_classes], 2)
+    model = LogisticRegressionCV(Cs=2, cv=KFold(n_classes), scoring="neg_brier_score")
+    assert np.isfinite(model.fit(np.arange(len(labels))[:, None], labels).scores_).all()
