@@ -198,7 +198,8 @@ def _bags(bags: Any, n_members: int, width: int) -> None:
 
 
 def committees(state: State) -> None:
-    classes, width = state.get("classes_"), state.get("n_features_in_", 0)
+    classes: Any = state.get("classes_")
+    width = state.get("n_features_in_", 0)
     for group in state.get("_committees", ()):
         require(np.shape(group.classes) == np.shape(classes) and len(group), "a committee")
         if group.bags is not None:

@@ -108,7 +108,9 @@ def restore_sampler(state: State) -> Any:
         require(own[-1] == np.inf and (own[1:] >= own[:-1]).all(), "a sampler's odds")
         guide[first:stop] = first + np.searchsorted(own, np.arange(len(own)), "right")
     tables = state["rows"].astype(np.int32), starts, quotas, cumulative, guide
-    return Sampler(SCHEMES.index(scheme), int(state["seed"]), *counts, *tables)
+    return Sampler(
+        SCHEMES.index(scheme), int(state["seed"]), n_rows, n_draws, block_length, *tables
+    )
 
 
 def store_descent(state: State) -> None:

@@ -9,7 +9,7 @@ import scipy.sparse
 from fastml._saving.archive import ARRAY_KINDS
 from fastml._saving.kinds import constant_name, kind_of
 
-_COLLECTIONS = {tuple: "tuple", set: "set", frozenset: "frozenset"}
+_COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _UNDER_WAY = object()
 
 

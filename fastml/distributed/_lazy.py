@@ -19,7 +19,9 @@ def as_dask_array(blocks: Sequence[Any], X: Any, example: Any) -> da.Array:
     heights = [np.nan] * X.npartitions if is_frame(X) else X.chunks[0]
     # `concatenate` would drop empty blocks, and the result would no longer line up with X.
     name, rest = f"result-{uuid.uuid4().hex}", example.shape[1:]
-    layer = {(name, at, *[0] * len(rest)): block.key for at, block in enumerate(blocks)}
+    layer: dict[Any, Any] = {
+        (name, at, *[0] * len(rest)): block.key for at, block in enumerate(blocks)
+    }
     graph = HighLevelGraph.from_collections(name, layer, blocks)
     return da.Array(graph, name, (tuple(heights), *((size,) for size in rest)), meta=example)
 

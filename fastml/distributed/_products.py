@@ -46,7 +46,7 @@ def _summarise(shard: Shard) -> _Summary:
     return _Summary(gram, float_dtype(X), np.ndim(shard.y))
 
 
-def _stack_factors(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _stack_factors(first: np.ndarray, second: np.ndarray) -> Any:
     return np.linalg.qr(np.vstack([first, second]), "r")
 
 

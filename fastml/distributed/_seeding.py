@@ -100,8 +100,8 @@ class _SharedSeeder:
     def try_draws(self, shares: np.ndarray) -> np.ndarray:
         self._drawn = drawn = self._candidates(shares)
 
-        def score(*given: Any) -> list[Any]:
-            return list(self._held.each(functools.partial(_score, *given, drawn)).values())
+        def score(k: int, seeds: Seeds) -> list[Any]:
+            return list(self._held.each(functools.partial(_score, k, seeds, drawn)).values())
 
         self._potentials = np.array(self._caught_up(score))
         return self._potentials.sum(axis=0)

@@ -10,7 +10,7 @@ from fastml_kernels import api, serial
 
 X = np.random.default_rng(0).normal(size=(600, 5))
 y = X[:, 0] + X[:, 1] ** 2
-EUCLIDEAN = serial.make_metric("euclidean", 5)
+EUCLIDEAN = serial.make_metric("euclidean")
 
 
 @numba.njit(parallel=True)
@@ -92,3 +92,14 @@ def test_a_wrong_shape_or_index_raises_in_compiled_code():
             serial.best_cut(serial.Quadratic(), y, y[:, None].copy(), None, rows, room)
     with pytest.raises(numba.TypingError, match="C-contiguous"):
         serial.pair_distances(EUCLIDEAN, X[:, ::2], X[:, ::2], np.empty((600, 600)))
+
+
+@pytest.mark.parametrize(
+    "name", ["sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming"]
+)
+def test_each_metric(name):
+    rows, out = np.round(X[:9] * 3), np.empty((9, 9))
+    serial.pair_distances(serial.make_metric(name, 3), rows, rows, out)
+    options = {"p": 3} if name == "minkowski" else {}
+    want = cdist(rows, rows, name.replace("manhattan", "cityblock"), **options)
+    np.testing.assert_allclose(out, want, atol=1e-12)

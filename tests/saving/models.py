@@ -82,7 +82,7 @@ def _special():
         ),
         ("bagged_votes", ensemble.BaggingClassifier(neighbors.KNeighborsClassifier(), 3), "array"),
         ("boosted_lines", ensemble.AdaBoostRegressor(linear_model.Ridge(), **few), "array"),
-        ("sparse_points", neighbors.KNeighborsClassifier(metric="cosine"), "sparse"),
+        ("sparse_points", neighbors.KNeighborsClassifier(metric="manhattan"), "sparse"),
         ("sparse_machine", svm.SVR(), "sparse"),
         ("linear_machine", svm.SVC(kernel="linear"), "array"),
         ("averaged_steps", linear_model.SGDRegressor(average=True, penalty="l1"), "array"),

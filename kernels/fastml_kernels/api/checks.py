@@ -5,18 +5,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml_kernels.runtime import frozen
+from fastml_kernels.runtime import frozen, kernel
 from fastml_kernels.runtime.matrix import all_finite
 from fastml_kernels.stats.tables import as_table
 
 SMALL = 20_000  # simple operations, below which a serial kernel beats setting up a threaded one
-_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
+
+@kernel
+def _is_finite(X: np.ndarray) -> bool:
+    finite = True
+    for value in X.reshape(X.size):
+        finite &= abs(value) < np.inf
+    return finite
 
 
 def table(X: Any, name: str, n_jobs: int | None = None, allow_nan: bool = False) -> Any:
-    """Return a non-empty, finite, read-only float matrix or CSR array."""
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS
-    X = frozen(X) if is_plain else as_table(X, n_jobs)
+    """Return a non-empty, finite, C-contiguous float matrix or CSR array."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and 0 < X.size < SMALL:
+        flags = X.flags  # most of a small call is its checks, so the usual case is kept short
+        if flags.c_contiguous and flags.aligned and _is_finite(X):
+            return X
+    X = as_table(X, n_jobs)
     if 0 in X.shape:
         raise ValueError(f"{name} must have rows and columns, got shape {X.shape}.")
     if not all_finite(X if type(X) is np.ndarray else frozen(X.data), allow_nan, n_jobs):

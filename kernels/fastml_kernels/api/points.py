@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastml_kernels.api.checks import SMALL, dense_table, integers, separate, table
+from fastml_kernels.api.checks import FLOATS, SMALL, dense_table, integers, separate, table
 from fastml_kernels.distance import NeighborIndex, distance_matrix, kmeans
 from fastml_kernels.distance.checks import as_output, as_weights
-from fastml_kernels.distance.metrics import make_metric
+from fastml_kernels.serial.metrics import make_metric
 from fastml_kernels.serial.points import (
     add_to_clusters,
     assign_centres,
@@ -28,8 +28,7 @@ def _is_small(A: Any, B: Any) -> bool:
     return type(A) is type(B) is np.ndarray and len(A) * len(B) * (A.shape[1] + 8) < SMALL
 
 
-def _pair(A: Any, B: Any, names: str, n_jobs: int | None) -> tuple[Any, Any]:
-    first, second = names.split()
+def _pair(A: Any, B: Any, first: str, second: str, n_jobs: int | None) -> tuple[Any, Any]:
     A, B = table(A, first, n_jobs), table(B, second, n_jobs)
     if A.shape[1] != B.shape[1]:
         raise ValueError(f"{first} has {A.shape[1]} features, but {second} has {B.shape[1]}.")
@@ -65,15 +64,15 @@ def distances(
     `metric` is "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski" with the
     exponent `p`, "cosine" or "hamming". `out` may be float64 or float32.
     """
-    Q, X = _pair(Q, X, "Q X", n_jobs)
+    Q, X = _pair(Q, X, "Q", "X", n_jobs)
     shape = Q.shape[0], X.shape[0]
     if out is None:
         out = np.empty(shape)
     else:
-        out = separate(as_output(out, shape, np.float64, np.float32), Q, X)
+        out = separate(as_output(out, shape, *FLOATS), Q, X)
     if not _is_small(Q, X):
         return distance_matrix(Q, X, metric, p, out=out, n_jobs=n_jobs)
-    pair_distances(_metric(metric, X.shape[1], p), Q, X, out)
+    pair_distances(_metric(metric, p), Q, X, out)
     return out
 
 
@@ -92,11 +91,11 @@ def nearest(
     The search is exact, with ties going to the lower index. `NeighborIndex` keeps its preparation
     for many calls.
     """
-    Q, X = _pair(Q, X, "Q X", n_jobs)
+    Q, X = _pair(Q, X, "Q", "X", n_jobs)
     found = _outputs(out, _ranked(k, Q.shape[0], X.shape[0]), Q, X)
     if not _is_small(Q, X):
         return NeighborIndex(X, metric, p).nearest(Q, k, out=found, n_jobs=n_jobs)
-    nearest_points(_metric(metric, X.shape[1], p), Q, X, *found)
+    nearest_points(_metric(metric, p), Q, X, *found)
     return found
 
 
@@ -114,7 +113,7 @@ def nearest_centres(
     X: Any, centres: ArrayLike, *, out: Outputs | None = None, n_jobs: int | None = None
 ) -> tuple[NDArray[np.int32], Floats]:
     """Return the nearest of the centres (k, d) to each row of X (n, d), and its squared gap."""
-    X, points = _pair(X, dense_table(centres, "centres"), "X centres", n_jobs)
+    X, points = _pair(X, dense_table(centres, "centres"), "X", "centres", n_jobs)
     shape = (X.shape[0],)
     labels, squares = _outputs(out, ((shape, np.int32), (shape, np.float64)), X, points)
     if _is_small(X, points):
@@ -137,7 +136,7 @@ def cluster_sums(
 
     Those of several blocks of rows add up. A cluster's mean is its centre plus their quotient.
     """
-    X, points = _pair(X, dense_table(centres, "centres"), "X centres", n_jobs)
+    X, points = _pair(X, dense_table(centres, "centres"), "X", "centres", n_jobs)
     labels = integers(labels, "labels")
     weights = None if weights is None else as_weights(weights, X.shape[0])
     layouts = (points.shape, np.float64), (points.shape[:1], np.float64)

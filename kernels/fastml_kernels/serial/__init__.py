@@ -13,8 +13,8 @@ from fastml_kernels.descent.losses import (
     SquaredError,
     SquaredHinge,
 )
-from fastml_kernels.distance.metrics import make_metric
 from fastml_kernels.resample.draws import draw_counts, draw_indices, make_sampler
+from fastml_kernels.serial.metrics import make_metric
 from fastml_kernels.serial.points import (
     add_to_clusters,
     assign_centres,
