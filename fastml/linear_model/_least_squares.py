@@ -100,7 +100,8 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         if y_ndim == 2:
             self.coef_ = np.atleast_2d(self.coef_)
         if fit.singular is not None:
-            self.rank_, self.singular_ = fit.rank, fit.singular.astype(design.dtype)
+            self.rank_ = fit.rank
+            self.singular_: np.ndarray = fit.singular.astype(design.dtype)
         return self
 
 

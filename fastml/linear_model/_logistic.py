@@ -216,7 +216,7 @@ class LogisticRegression(CallbackSupportMixin, BaseLogistic):
             total = functools.partial(
                 block_terms, X=table, targets=codes, weights=weights, n_jobs=self.n_jobs
             )
-            rows, shares = sample_rows(*table.shape, weights)
+            rows, shares = sample_rows(len(table), table.shape[1], weights)
             sample = table[rows], codes[rows], shares
             return self._fit_in_passes(total, sample, len(codes), classes, **call)
 

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -170,9 +172,9 @@ def test_search_agrees_with_scikit_learn(plain, n_classes, options):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-4, err_msg=name)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_search_scores_folds_that_lack_a_class(n_classes):
+    warnings.simplefilter("ignore", ConvergenceWarning)  # a fold of one class has no minimum
     labels = np.repeat(["a", "b", "c"][:n_classes], 2)
     model = LogisticRegressionCV(Cs=2, cv=KFold(n_classes), scoring="neg_brier_score")
     assert np.isfinite(model.fit(np.arange(len(labels))[:, None], labels).scores_).all()

@@ -68,7 +68,7 @@ class Design:
         self, X: Any, Y: Any, weights: Any = None, intercept: bool = True, n_jobs: int | None = None
     ) -> None:
         self.is_sparse = scipy.sparse.issparse(X)
-        self.stored_X = as_table(X, n_jobs) if self.is_sparse else np.asarray(X)
+        self.stored_X: Any = as_table(X, n_jobs) if self.is_sparse else np.asarray(X)
         self.stored_Y = np.asarray(Y)
         for name, table in ("X", self.stored_X), ("Y", self.stored_Y):
             if table.ndim != 2 or table.dtype.kind not in "biuf":
@@ -77,7 +77,7 @@ class Design:
         if len(self.stored_Y) != self.n_rows:
             raise ValueError(f"Y must have {self.n_rows} rows, got {len(self.stored_Y)}.")
         self.given_weights = None if weights is None else row_weights(weights, self.n_rows)
-        self.n_present = self.n_rows if weights is None else np.count_nonzero(self.given_weights)
+        self.n_present = self.n_rows if weights is None else int(np.count_nonzero(self.weights))
         if not self.n_present:
             raise ValueError("There is no row of positive weight.")
         self.intercept, self.n_jobs, self.dtype = intercept, n_jobs, float_dtype(self.stored_X)

@@ -158,10 +158,10 @@ class _WorkingSetSolver:
     def _grow(self, excess: np.ndarray, must_grow: bool) -> None:
         """Choose the support, and at least as many of the columns nearest to joining it."""
         d, support, size = len(excess), self.x != 0, len(self.columns.chosen)
-        wanted = np.count_nonzero(support | (excess > 0))
+        wanted = int(np.count_nonzero(support | (excess > 0)))
         # A sparse column is so cheap that every violator is let in.
         wanted = wanted if self.design.is_sparse else min(wanted, d // _COLUMNS_PER_PASS)
-        least = max(wanted, 2 * np.count_nonzero(support), _FIRST_COLUMNS, size + must_grow)
+        least = max(wanted, 2 * int(support.sum()), _FIRST_COLUMNS, size + must_grow)
         size = min(d, max(least, size + size // 4) if least > size else size)
         rank = np.where(self.squares > 0, -excess * self.inverse_lengths, np.inf)
         self.columns.choose(
@@ -196,7 +196,7 @@ class _WorkingSetSolver:
             excess = (-slopes if task.positive else np.abs(slopes)) - task.l1
             missed = excess > 0
             missed[self.columns.chosen] = False
-            n_missed = np.count_nonzero(missed)
+            n_missed = int(missed.sum())
             is_settled = not is_rough if attempt else not (n_missed or x.any())
             if (done and is_settled) or n_iter >= max_iter:
                 break

@@ -210,7 +210,7 @@ def table_scores(
     if len(coef) == 1 and _suits_columns(X):
         _check_shapes(coef, intercept, X.shape[1])
         (n, d), values = X.shape, frozen(X.ravel("K"))
-        steps = (d, 1) if X.flags.c_contiguous else (1, n)
+        steps: tuple[int, int] = (d, 1) if X.flags.c_contiguous else (1, n)
         scorer = _ColumnScorer(
             values, *steps, frozen(coef[0], np.float64), float(np.sum(intercept))
         )

@@ -43,7 +43,7 @@ class Terms(NamedTuple):
 
     def merge(self, other: "Terms") -> "Terms":
         """Return the terms of both sets of rows."""
-        return Terms(*(a + b for a, b in zip(self, other, strict=True)))
+        return Terms._make(a + b for a, b in zip(self, other, strict=True))
 
 
 class Block:
