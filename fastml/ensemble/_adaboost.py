@@ -37,7 +37,7 @@ class _AdaBoost(CopiesEnsemble):
     @fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit up to `n_estimators` members; one that is perfect or of no use ends the rounds."""
-        vars(self).pop("_committees", None)
+        self.__dict__.pop("_committees", None)
         member = self._checked_member()
         X, n_rows = self._fit_input(X)
         target = make_target(y, n_rows, is_classifier(self))

@@ -86,7 +86,7 @@ class _Bagging(CopiesEnsemble):
         """
         earlier = vars(self).get("_committees", []) if self.warm_start else []
         if not earlier:
-            vars(self).pop("_committees", None)
+            self.__dict__.pop("_committees", None)
         member, params = self._checked_member(), self._routed("fit", "fit", fit_params)
         X, n_rows = self._fit_input(X, reset=not earlier)
         target = make_target(y, n_rows, is_classifier(self), multi_output=True)
@@ -98,7 +98,7 @@ class _Bagging(CopiesEnsemble):
             path = choose_path(Task(member, X, target, self.n_jobs, params))
             committee = path.fit_bags(bags, advance)
         for name in "oob_score_", "oob_decision_function_", "oob_prediction_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.estimator_ = clone(member)
         if target.classes is not None:
             self.classes_, self.n_classes_ = target.classes, len(target.classes)

@@ -35,7 +35,7 @@ class Blend(BaseEstimator):
         classes: ArrayLike | None = None,
     ) -> Self:
         """Learn the weights. `classes` names the columns' labels, if y lacks some of them."""
-        vars(self).pop("n_members_", None)
+        self.__dict__.pop("n_members_", None)
         X = fit_input(self, X, dtype=np.float64)
         target = make_target(y, len(X), is_classifier(self))
         if target.classes is not None:

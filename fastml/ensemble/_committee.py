@@ -33,7 +33,7 @@ class Bags(NamedTuple):
 
     def row_weights(self, place: int) -> NDArray[np.float64]:
         """Return each row's weight in a bag."""
-        return self.counts(place) * (1.0 if self.weights is None else self.weights)
+        return np.multiply(self.counts(place), 1.0 if self.weights is None else self.weights)
 
     def expected_weights(self) -> NDArray[np.float64]:
         """Return each row's weight in the average bag."""

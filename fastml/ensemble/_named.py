@@ -104,7 +104,7 @@ class NamedEnsemble(MetaEstimatorMixin, BaseComposition):
         return as_weights(every[kept], sum(kept), name, "estimators", signed=signed)
 
     def _fit_input(self, X: Any) -> tuple[Any, int]:
-        vars(self).pop("estimators_", None)
+        self.__dict__.pop("estimators_", None)
         X = as_indexable(X)
         if count_rows(X) == 0:
             raise ValueError("Found array with 0 sample(s), while a minimum of 1 is required.")

@@ -109,7 +109,7 @@ class _Stacking(TransformerMixin, NamedEnsemble):
             params=fit_params,
         )
         self._widths = [answer.shape[1] for answer in held.answers]
-        params = {} if held.weights is None else {"sample_weight": held.weights}
+        params: dict[str, Any] = {} if held.weights is None else {"sample_weight": held.weights}
         if isinstance(final, Blend):
             final.set_params(n_members=len(members))
             params["classes"] = classes

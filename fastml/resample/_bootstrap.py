@@ -128,7 +128,7 @@ def bootstrap(
 
 
 def _whole(name: str, value: Any, least: int) -> int:
-    if not (isinstance(value, numbers.Real) and float(value).is_integer() and value >= least):
+    if not (isinstance(value, numbers.Real) and float(value).is_integer()) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
     return int(float(value))
 

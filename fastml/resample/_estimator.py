@@ -166,7 +166,7 @@ def _from_row_losses(
         ((tally.mean - truth) ** 2 + tally.variance()).sum(axis=1),
         shares * (tally.counts[:, 0] > 0),
     )
-    _require_left_out(np.count_nonzero(scored))
+    _require_left_out(int(np.count_nonzero(scored)))
     unrelated = variance(truth) + variance(fitted) + ((mean(truth) - mean(fitted)) ** 2).sum()
     errors = mean((fitted - truth) ** 2).sum(), np.average(losses, weights=scored), unrelated
     apparent, out_of_bag, no_information = (float(1 - error / unit) for error in errors)

@@ -120,19 +120,18 @@ class LogisticPath(LinearPath):
     def fit_bags(self, bags: Bags, advance: Advance) -> Committee:
         member, X, target, n_jobs, _ = self.task
         classes: Any = target.classes
+        codes: Any = target.codes
         if bags.features is not None or len(classes) == 1:
             return super().fit_bags(bags, advance)
         model = fresh_copy(member, n_jobs)
         model._validate_params()
         balanced = model.class_weight == "balanced"
         weights = class_row_weights(
-            None if balanced else model.class_weight, classes, target.codes, bags.weights
+            None if balanced else model.class_weight, classes, codes, bags.weights
         )
-        typical = class_row_weights(
-            model.class_weight, classes, target.codes, bags.expected_weights()
-        )
+        typical = class_row_weights(model.class_weight, classes, codes, bags.expected_weights())
         with naming_bad_values(X):
-            solver = model._make_solver(X, target.codes, len(classes), typical, n_jobs)
+            solver = model._make_solver(X, codes, len(classes), typical, n_jobs)
             fits = fit_bags(
                 solver, bags.sampler, bags.numbers, len(classes), weights, balanced, n_jobs, advance
             )

@@ -136,8 +136,8 @@ class TreePath(Path):
         return TreeCommittee(forest, self.task.target.classes, bags, self._tree, seeds)
 
     def _judged(self, grown: Forest, seed: int) -> tuple[Any, NDArray]:
-        codes = self.task.target.codes
-        values = grown.leaves[0] if codes is None else leaf_classes(grown.leaves).codes
+        leaves = grown.leaves
+        values = leaves.values if isinstance(leaves, LeafValues) else leaf_classes(leaves).codes
         return (grown, seed), values.take(
             apply_trees(grown.trees, self._matrix, self.task.n_jobs)[:, 0]
         )
@@ -154,10 +154,10 @@ class TreePath(Path):
             weights: Any = functools.partial(self._balanced, bags)
             if getattr(tree, "class_weight", None) != "balanced":
                 weights = with_class_weight(tree, self._targets, bags.weights)
-            drawn = (None, None) if callable(weights) else (bags.sampler, bags.numbers)
-            rules = self._rules(None, bags)
+            sampler, which = (None, None) if callable(weights) else (bags.sampler, bags.numbers)
+            rules, seeds, features = self._rules(None, bags), bags.seeds, bags.features
             return grow_trees(
-                self._data, rules, bags.seeds, weights, *drawn, bags.features, n_jobs, advance
+                self._data, rules, seeds, weights, sampler, which, features, n_jobs, advance
             )
         parts = []
         # A share of the rows is another count in each bag.
@@ -181,7 +181,7 @@ class TreePath(Path):
         if codes is None or type(X) is not np.ndarray or tree.is_categorical_ is not None:
             return False
         rules, stump = self._rules(weights, None), Rules(X.shape[1], max_depth=1)
-        return (
+        return bool(
             (tree.criterion, tree.splitter, tree.class_weight) == ("gini", "best", None)
             and rules.monotonic_cst is None
             and rules == stump

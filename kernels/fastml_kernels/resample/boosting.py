@@ -114,7 +114,8 @@ def boost(
     """
     if y.ndim != 1 or plan.weights.shape != y.shape:
         raise ValueError(f"Got weights of shape {plan.weights.shape} for y of shape {y.shape}.")
-    shares, rate, members = starting_shares(plan.weights), float(plan.learning_rate), []
+    shares, rate = starting_shares(plan.weights), float(plan.learning_rate)
+    members: list[Any] = []
     n_classes = 0 if plan.loss else int(np.count_nonzero(np.bincount(y, shares)))
     rounds = Rounds(np.zeros(len(plan.seeds)), np.ones(len(plan.seeds)))
     misses = 0

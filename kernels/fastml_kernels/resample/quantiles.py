@@ -53,7 +53,7 @@ class QuantileBootstrap:
     def __init__(self, x: np.ndarray, levels: ArrayLike) -> None:
         self._levels = np.asarray(levels, np.float64)
         if not (self._levels.size and ((self._levels >= 0) & (self._levels <= 1)).all()):
-            raise ValueError(f"Quantile levels must lie between 0 and 1; got {levels}.")
+            raise ValueError(f"Quantile levels must lie between 0 and 1; got {self._levels}.")
         self._values, self._shape = finite_slices(x), x.shape[:-1]
         self._sorted = np.sort(self._values)
 

@@ -169,7 +169,7 @@ def _best_split(columns: _Columns, search: _Search) -> tuple[int, int, int]:
     for j in range(len(search.best)):
         if search.best[j, 0] > best + _TIE * abs(best):
             best, feature = search.best[j, 0], j
-    best_edge = np.int64(search.best[feature, 1])
+    best_edge = int(search.best[feature, 1])
     n_left = columns.edges[best_edge]
     for j in range(len(search.best)):
         if search.best[j, 2] < max(0.0, best * (1 - _TIE)):
