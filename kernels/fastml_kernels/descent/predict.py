@@ -150,7 +150,7 @@ def _decide_one(scorer: Any, n_rows: int, work: int, result: int, n_jobs: int | 
         plan = Plan(1, True, _RUN // 4, 1, work, np.dtype(np.float64))
         return decide(scorer, plan, n_rows, result, n_jobs)
     out = np.empty(n_rows)
-    with threads(n_jobs, n_rows * work) as team:
+    with threads(n_jobs, n_rows * work / 4) as team:  # a product takes a fraction of a cycle
         _score_runs(team, -(-n_rows // (2 * _RUN)), scorer, result == BEST, out)
     return out.view(np.int64) if result == BEST else out[:, None]
 
