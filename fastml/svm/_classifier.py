@@ -179,7 +179,7 @@ class SVC(ClassifierMixin, BaseKernelMachine):
 
     def _in_parts(self, X: Any, finish: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Apply `finish` to a few rows at a time, so that the pairs' values are never many."""
-        step = _HELD_VALUES // len(self.intercept_) + 1
+        step = _HELD_VALUES // max(len(self.intercept_), 1) + 1
         if X.shape[0] <= step:
             return finish(X)
         return np.concatenate([finish(X[at : at + step]) for at in range(0, X.shape[0], step)])
