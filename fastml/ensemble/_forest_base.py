@@ -109,7 +109,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _forget_derived(self) -> None:
         for name in "oob_score_", "oob_prediction_", "oob_decision_function_", "_members":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _origins(self) -> list[tuple[int, _Bags]]:
         """Return each tree's seed, and how it drew its rows."""
@@ -144,7 +144,7 @@ class BaseForest(MultiOutputMixin, MetaEstimatorMixin, BaseEstimator):
         bags = _Bags(n_rows, n_draws, None if weights is None else weights.copy())
         sampler = bags.sampler()
         draws = np.random.default_rng(draw_seed(self.random_state) % 2**64)
-        seeds = draws.integers(2**32, size=self.n_estimators)[share]
+        seeds = draws.integers(2**32, size=(self.n_estimators,))[share]
 
         def balance(t: int) -> np.ndarray:
             return balancing_weights(targets, bag_counts(sampler, seeds[t], 1)[0])  # type: ignore[arg-type]

@@ -46,7 +46,7 @@ class BaseDecisionTree(MultiOutputMixin, BaseEstimator):
     @fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on X (n_rows, n_features) and y (n_rows,) or (n_rows, n_outputs)."""
-        vars(self).pop("_forest", None)
+        self.__dict__.pop("_forest", None)
         matrix, targets, weights = read_data(self, X, y, sample_weight)
         weights = with_class_weight(self, targets, weights)
         rules = tree_rules(self, present_rows(weights, len(targets)), self.n_features_in_)

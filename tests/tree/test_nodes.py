@@ -41,6 +41,7 @@ def random_rows(rng, n):
     return X
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("n_rows", [1, 7, 9, 300, 4500])
 @pytest.mark.parametrize(("dtype", "order"), [(np.float64, "C"), (np.float32, "F")])
 def test_packed_trees_reach_the_leaves_of_a_plain_walk(n_rows, dtype, order):

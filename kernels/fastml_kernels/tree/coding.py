@@ -173,7 +173,7 @@ def sparse_columns(
 ) -> SparseColumns:
     """Code CSR by column. Neighbouring columns are ranked together, which keeps each in order."""
     d = cells.width
-    starts = cells.starts.astype(np.int32 if cells.starts[-1] < 2**31 else np.int64)
+    starts: np.ndarray = cells.starts.astype(np.int32 if cells.starts[-1] < 2**31 else np.int64)
     by_column = csr_array((cells.values, cells.columns, starts), (len(starts) - 1, d)).tocsc()
     starts, rows = frozen(by_column.indptr, np.int64), frozen(by_column.indices, np.int32)
     firsts = starts + np.arange(d + 1)

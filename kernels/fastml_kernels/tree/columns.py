@@ -29,7 +29,7 @@ from fastml_kernels.runtime.vector import (
     where,
 )
 from fastml_kernels.runtime.vector.listed import gather_listed
-from fastml_kernels.tree.state import LEVELS, MEAN, OUTPUT
+from fastml_kernels.tree.state import LEVELS, MEAN, OUTPUT, as_int
 
 UNSEARCHED = -1
 _FEW_LEVELS = 32
@@ -97,7 +97,7 @@ class RankColumns(NamedTuple):
             key = self.fetch(first, packing, rows, i)
             store(keys, i, key)
             least, top = minimum(least, key), maximum(top, key)
-        return np.int64(smallest(least)), np.int64(largest(top)), np.nan
+        return as_int(smallest(least)), as_int(largest(top)), np.nan
 
 
 @plugin
@@ -131,7 +131,7 @@ class RandomColumns(NamedTuple):
             least, top, missing = minimum(least, x), maximum(top, x), missing | mask_bits(x != x)  # noqa: PLR0124
         low, high = np.float64(smallest(least)), np.float64(largest(top))
         share = random_uniform(seed, 0)
-        threshold = np.float64(convert(low * (1.0 - share) + high * share, spare))
+        threshold: float = np.float64(convert(low * (1.0 - share) + high * share, spare))
         threshold = threshold if low <= threshold < high else low
         if draw.traits[_U(feature), LEVELS] and low < high:
             _draw_sides(spare, size, seed)
@@ -139,7 +139,7 @@ class RandomColumns(NamedTuple):
         for i in range(0, size, 8):
             value, one = load(spare, i, 8), splat(np.int32(1), 8)
             store(keys, i, where(value > threshold, 2, where(value <= threshold, one, 0)))
-        return (0 if missing else 1), np.int64(low <= high) + np.int64(low < high), threshold
+        return (0 if missing else 1), as_int(low <= high) + as_int(low < high), threshold
 
 
 @helper
@@ -152,7 +152,7 @@ def _draw_sides(levels: np.ndarray, size: int, seed: int) -> None:
         while seen != 3 and last + 1 < size:
             last += 1
             if levels[last] >= 0.0:
-                seen |= 1 << np.int64(random_bits(seed, levels[last]) >> _U(63))
+                seen |= 1 << as_int(random_bits(seed, levels[last]) >> _U(63))
     for i in range(0, size, 8):
         level = load(levels, i, 8)
         side = convert(random_bits(seed, maximum(like(level, 0.0), level)) >> 63, levels)
@@ -167,7 +167,7 @@ def place_missing(keys: np.ndarray, size: int, top: int, last: bool) -> tuple[in
     for i in range(0, size, 8):
         key = load(keys, i, 8)
         least = minimum(least, where(key == 0, top, key))
-    low = np.int64(smallest(least))
+    low = as_int(smallest(least))
     missing = top + 1 if last else low - 1
     for i in range(0, size, 8):
         store(keys, i, load(keys, i, 8) | where(load(keys, i, 8) == 0, like(least, missing), 0))
@@ -185,14 +185,14 @@ def order_levels(
     Returns the least and the greatest key, and that of the missing rows or -1.
     """
     keep_small()
-    payload, node, as_coded = search.payload, search.node, (low, high, np.int64(low == 0) - 1)
+    payload, node, as_coded = search.payload, search.node, (low, high, as_int(low == 0) - 1)
     if n_levels > _FEW_LEVELS and node.size < _FEW_ROWS:
         return as_coded
     table, sums = search.channels.table, search.draw.spare
     dense, listed = high - low < node.size, 2 * high + 2
     for i in range(high - low + 1 if dense else node.size):
         store(sums, 2 * (low + i if dense else keys[_U(i)]), splat(0.0, 2))
-    line, centre = np.int64(table[c, OUTPUT]) + 1, table[_U(c), MEAN]
+    line, centre = as_int(table[c, OUTPUT]) + 1, table[_U(c), MEAN]
     count, squares = 0, 0.0
     for i in range(node.size):
         at, level = _U(node.start + i), 2 * keys[_U(i)]
@@ -204,12 +204,12 @@ def order_levels(
         count += before[0] == 0.0
     explained, whole, least, top = 0.0, 0.0, 2**31 - 1, 0
     for i in range(count):
-        level = np.int64(sums[_U(listed + i)])
+        level = as_int(sums[_U(listed + i)])
         mean = sums[_U(level + 1)] / sums[_U(level)]
         explained, whole = explained + mean * sums[_U(level + 1)], whole + sums[_U(level + 1)]
         mean = minimum(maximum(-1.0, mean / node.reach), 1.0)
         # The lowest bit parts one level from the rest, in case all means are equal.
-        key = np.int64(mean * _KEY_SCALE + (_KEY_SCALE + 0.3)) * 2 + (level == 2 * low)
+        key = as_int(mean * _KEY_SCALE + (_KEY_SCALE + 0.3)) * 2 + (level == 2 * low)
         sums[_U(level)], least, top = key, min(least, key), max(top, key)
     offset = whole * whole / node.weight
     by_chance = (explained - offset) * (node.size - 1) < (squares - offset) * 1.999 * (count - 1)
@@ -217,4 +217,4 @@ def order_levels(
         return as_coded
     for i in range(0, node.size, 8):
         store(keys, i, convert(gather_listed(sums, 0, keys, i, 16), np.int32))
-    return least, top, np.int64(sums[0]) if low == 0 else -1
+    return least, top, as_int(sums[0]) if low == 0 else -1

@@ -21,6 +21,7 @@ from fastml_kernels.runtime.vector import (
 )
 from fastml_kernels.runtime.vector.listed import store_packed
 from fastml_kernels.tree.columns import list_rows
+from fastml_kernels.tree.state import as_int
 
 _U = np.uint64
 _TOP = 2**31 - 1
@@ -37,7 +38,7 @@ def _partition_line(line: np.ndarray, keys: np.ndarray, cut: int, spare: np.ndar
 
 
 @helper
-def partition(search: Any, rows: np.ndarray, cut: int) -> tuple[int, float, int, int]:
+def partition(search: Any, rows: np.ndarray, cut: int) -> tuple[int, float, Any, Any]:
     """Move the node's rows with key <= cut to the front, keeping their order, which is X's.
 
     Returns their number and weight, and the two rows whose keys lie next to the cut.
@@ -74,7 +75,7 @@ def partition(search: Any, rows: np.ndarray, cut: int) -> tuple[int, float, int,
         row, w, y, goes_left = rows[at], payload[0, at], payload[1, at], keys[_U(i)] <= cut
         rows[to], payload[0, to], payload[1, to] = row, w, y
         later[aside], spare[aside], spare[_U(half) + aside] = row, w, y
-        item, side = np.int64(keys[_U(i)]) << 32 | row, np.int64(goes_left)
+        item, side = as_int(keys[_U(i)]) << 32 | row, as_int(goes_left)
         below, above = max(below, item | side - 1), min(above, item | -side & _TOP << 32)
         weight, left = weight + w * side, left + side
     right = size - left

@@ -9,7 +9,7 @@ from fastml_kernels.runtime.calls import keep_small
 from fastml_kernels.runtime.random import random_below, stream_key
 from fastml_kernels.runtime.vector import convert, load, splat, stack_array, store, where
 from fastml_kernels.tree.columns import UNSEARCHED, order_levels, place_missing
-from fastml_kernels.tree.state import CUT_BITS, LANES, LEVELS, NO_GAIN, NO_TAG, SIGN, Lanes
+from fastml_kernels.tree.state import CUT_BITS, LANES, LEVELS, NO_GAIN, NO_TAG, SIGN, Lanes, as_int
 
 _U = np.uint64
 
@@ -57,7 +57,7 @@ def make_keys(
     """
     columns, draw, size = search.columns, search.draw, search.node.size
     low, high, drawn = columns.load_keys(feature, seed, draw, draw.members, size, keys)
-    variants, missing, levels = np.int64(low < high), -1, draw.traits[_U(feature), LEVELS]
+    variants, missing, levels = as_int(low < high), -1, draw.traits[_U(feature), LEVELS]
     if variants and levels and columns.orders_levels():
         variants = search.targets.orderings(search.node)
         low, high, missing = order_levels(search, variant, keys, low, high, levels)
@@ -118,6 +118,6 @@ def search_node(
         feature = draw.features[order[np.uint32(best[1] >> CUT_BITS) // np.uint32(draw.variants)]]
     for i in range(drawn):  # undo the shuffle
         moved = order[_U(i)]
-        order[_U(where(moved >= drawn, np.int64(moved), i))] = moved
+        order[_U(where(moved >= drawn, as_int(moved), i))] = moved
         order[_U(i)] = i
     return best[0], best[1], feature

@@ -22,6 +22,8 @@ NO_TAG = (1 << 63) - 1
 ANCHOR, MEAN, CENTRE, OUTPUT = range(4)
 LEVELS, SIGN = range(2)
 
+as_int: Any = np.int64  # compiled code has one kind of integer where mypy sees two
+
 
 class Channels(NamedTuple):
     """One worker's description of the current node's targets."""

@@ -26,6 +26,7 @@ from fastml_kernels.tree.state import (
     Draw,
     Search,
     TreeNode,
+    as_int,
 )
 
 # A waiting node. SLOT is 2 * its parent's place in the draft + its side.
@@ -112,7 +113,7 @@ def _move(source: np.ndarray, at: int, target: np.ndarray, to: int, count: int) 
 @helper
 def _offer(heap: np.ndarray, stack: np.ndarray, gain: float, slot: int, place: int) -> None:
     """Push a split, whose children are the two nodes of `stack`."""
-    at = np.int64(heap[0, 0]) + 1
+    at = as_int(heap[0, 0]) + 1
     heap[0, 0] = at
     while at > 1 and heap[at >> 1, _GAIN] < gain:
         _move(heap, (at >> 1) * CANDIDATE, heap, at * CANDIDATE, CANDIDATE)
@@ -124,7 +125,7 @@ def _offer(heap: np.ndarray, stack: np.ndarray, gain: float, slot: int, place: i
 @helper
 def _take_best(heap: np.ndarray, stack: np.ndarray, links: np.ndarray) -> None:
     """Make the best split part of the tree, and put its children on the empty stack."""
-    slot, last, at = np.int64(heap[1, _SLOT]), np.int64(heap[0, 0]), 1
+    slot, last, at = as_int(heap[1, _SLOT]), as_int(heap[0, 0]), 1
     links[slot >> 1, slot & 1] = heap[1, _PLACE]
     heap[0, 0], heap[0, 1] = last - 1, heap[0, 1] + 1
     _move(heap, CANDIDATE, stack, 0, 2 * RECORD)
@@ -142,8 +143,8 @@ def _as_node(summary: Any, record: np.ndarray, limits: Limits, tree_weight: floa
     binade = reinterpret(reinterpret(summary.impurity, np.int64) & 0x7FF << 52, np.float64)
     rounder = binade * (1.5 * 2.0**12)
     return TreeNode(
-        np.int64(record[START]),
-        np.int64(record[STOP] - record[START]),
+        as_int(record[START]),
+        as_int(record[STOP] - record[START]),
         summary.weight,
         summary.n_channels,
         summary.reach,
@@ -170,18 +171,18 @@ def _push_children(
     """Replace the node `top` by its children, leaving out leaves; return the stack's new height."""
     parent, larger = (
         load(stack, top * RECORD, RECORD),
-        np.int64(2 * middle < stack[top, START] + stack[top, STOP]),
+        as_int(2 * middle < stack[top, START] + stack[top, STOP]),
     )
     for side in larger, 1 - larger:
         store(stack, top * RECORD, parent)
         child = stack[top]
         child[STOP - side], child[DEPTH] = middle, parent[DEPTH] + 1
-        child[SEED], child[SLOT] = child_seed(np.int64(parent[SEED]), side), 2 * middle - 2 + side
+        child[SEED], child[SLOT] = child_seed(as_int(parent[SEED]), side), 2 * middle - 2 + side
         if sign:
             child[LOWER if (sign > 0) == side else UPPER] = min(
                 max(level, parent[LOWER]), parent[UPPER]
             )
-        links[middle - 1, side] = ~np.int64(child[START])
+        links[middle - 1, side] = ~as_int(child[START])
         top += child[STOP] - child[START] >= min_split
     return top
 
@@ -209,7 +210,7 @@ def advance(
     keep_small()
     shares = proposals.shape[1]
     job = task if budget else task // shares
-    stack, report, tree = stacks[job], reports[job], np.int64(stacks[job, 0, TREE])
+    stack, report, tree = stacks[job], reports[job], as_int(stacks[job, 0, TREE])
     rows, payload, links, heap = (
         batch.rows[tree],
         batch.payload[tree],
@@ -246,8 +247,8 @@ def advance(
             break
         height -= 1
         record, proposed = stack[height], shares if budget and not work else 0
-        start, stop, seed = np.int64(record[START]), np.int64(record[STOP]), np.int64(record[SEED])
-        size, slot, work = stop - start, np.int64(record[SLOT]), work + 1
+        start, stop, seed = as_int(record[START]), as_int(record[STOP]), as_int(record[SEED])
+        size, slot, work = stop - start, as_int(record[SLOT]), work + 1
         if size < limits.min_split or record[DEPTH] >= limits.max_depth:
             continue
         summary = targets.describe(payload, start, stop, channels, buffers)
@@ -286,9 +287,9 @@ def advance(
 
         drawn, variant = divmod(np.uint32(tag >> CUT_BITS), np.uint32(limits.variants))
         cut, levels = tag & (1 << CUT_BITS) - 1, traits[feature, LEVELS]
-        own_seed = draw_seed(seed, np.int64(drawn))
+        own_seed = draw_seed(seed, as_int(drawn))
         _, _, _, missing, threshold = make_keys(
-            search, feature, own_seed, np.int64(variant), buffers.keys
+            search, feature, own_seed, as_int(variant), buffers.keys
         )
         count, weight, below, above = partition(search, rows, cut)
         place, sign, level = start + count - 1, traits[feature, SIGN], 0.0

@@ -171,7 +171,7 @@ def trees_from_arrays(arrays: Arrays) -> Trees:
     nodes[:, 0], nodes[:, 1] = threshold.view(np.int64), words
     if not _link(nodes, starts, np.empty(sizes.max(initial=0), np.int64)):
         raise ValueError("The splits do not form whole trees.")
-    n_sets, span = np.count_nonzero(categorical), (0, _MAX_LEVELS)
+    n_sets, span = int(np.count_nonzero(categorical)), (0, _MAX_LEVELS)
     bounds = _starts(_field(arrays, "level_counts", "iu", n_sets, span=span))
     levels = frozen(_field(arrays, "levels", "iu", bounds[-1], span=span), np.int64)
     pool, pool_starts = np.empty(len(levels), np.uint32), np.zeros(len(starts), np.int64)

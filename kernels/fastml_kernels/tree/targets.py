@@ -38,6 +38,7 @@ from fastml_kernels.tree.state import (
     Channels,
     Summary,
     TreeNode,
+    as_int,
 )
 from fastml_kernels.tree.sweep import buffer_sizes, search_sums
 
@@ -94,13 +95,13 @@ class ClassTargets(NamedTuple):
         weight, c = 0.0, 0
         for output in range(outputs):
             for i in range(start, stop):
-                label = np.int64(payload[output + 1, _U(i)])
+                label = as_int(payload[output + 1, _U(i)])
                 totals[_U(label * _COPIES + (i & _COPIES - 1))] += payload[0, _U(i)]
             channels.firsts[output], weight = c, 0.0
             end = self.first_classes[output + 1]
             for first in range(self.first_classes[output], end, 8):
                 # Most nodes hold few of the classes; a bit marks each one's first copy.
-                seen = np.int64(mask_bits(load(totals, first * _COPIES, 32) > 0.0))
+                seen = as_int(mask_bits(load(totals, first * _COPIES, 32) > 0.0))
                 seen |= seen >> 2
                 seen = (seen | seen >> 1) & 0x11111111 >> _COPIES * max(0, first + 8 - end)
                 while seen:
@@ -127,7 +128,7 @@ class ClassTargets(NamedTuple):
 
     def column(self, table: np.ndarray, c: int) -> int:
         """Return the channel's place in a leaf's values."""
-        return np.int64(table[c, ANCHOR])
+        return as_int(table[c, ANCHOR])
 
     def channel_count(self, node: TreeNode) -> int:
         return node.n_channels
