@@ -4,6 +4,7 @@ The latest measurement of each contender counts. A workload without one keeps it
 `python -m bench.report FAMILY` only prints that family's table.
 """
 
+import importlib
 import json
 import re
 import sys
@@ -62,7 +63,7 @@ def _row(workload: Workload, results: Results) -> str | None:
     cells = [
         workload.name,
         f"{workload.goal:g}x",
-        f"**{ratio:.1f}x**" if ratio >= workload.goal else f"{ratio:.2f}x, short",
+        f"**{ratio:.1f}x**" if ratio >= workload.goal else f"{ratio // 0.01 / 100:.2f}x, short",
         cell(OURS),
         cell(peer),
         "; ".join(cell(name) for name in results if name not in (OURS, peer)),
@@ -81,23 +82,28 @@ def _rows(family: str, results: dict[str, Results], page: str) -> list[str]:
     return [row for row in rows if row]
 
 
-def _draw(rows: list[str]) -> None:
+def _draw(tables: dict[str, list[str]]) -> None:
+    """Draw a dot for each row of each titled table."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
-    cells = [row[2:].split(" | ") for row in reversed(rows)]
-    goals, ratios = ([float(re.findall(r"[\d.]+", c[k])[0]) for c in cells] for k in (1, 2))
-    figure = Figure(figsize=(10, 1 + 0.19 * len(rows)), layout="constrained")
-    axes, places = figure.subplots(), range(len(rows))
-    colours = ["#d9822b" if "short" in c[2] else "#2b6cb0" for c in cells]
-    bars = axes.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours)
-    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=7)
-    axes.plot(goals, places, "k|", label="goal (orange bars fall short)")
-    axes.set_yticks(places, [c[0] for c in cells], fontsize=7)
-    axes.set(xscale="log", xlabel="time of the fastest peer / time of fastml")
-    axes.set(ylim=(-1, len(rows)), xlim=(min(0.8, *ratios) * 0.8, max(ratios) * 2))
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.legend(loc="upper right")
+    figure = Figure(figsize=(8.5, 1.2 + 0.3 * len(tables)), layout="constrained")
+    axes = figure.subplots()
+    for short, colour, label in (False, "#2b6cb0", "meets its goal"), (True, "#d9822b", "short"):
+        dots = [
+            (float(re.findall(r"[\d.]+", cell)[0]), place + (i % 5 - 2) * 0.07)
+            for place, rows in enumerate(tables.values())
+            for i, cell in enumerate(row.split(" | ")[2] for row in rows)
+            if ("short" in cell) == short
+        ]
+        axes.scatter([x for x, _ in dots], [y for _, y in dots], 16, colour, label=label, alpha=0.8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(tables)), list(tables))
+    axes.set(xscale="log", xlabel="time of the fastest peer / time of fastml, for each workload")
+    axes.xaxis.set_major_formatter("{x:,g}x")
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.3)
+    axes.legend(loc="lower right")
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastml"}):
         figure.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None})
 
@@ -105,17 +111,17 @@ def _draw(rows: list[str]) -> None:
 def main(families: list[str]) -> None:
     """Print the given families' tables or, given none, rewrite the page and its chart."""
     results, page = _saved_results(), PAGE.read_text(encoding="utf-8")
-    tables = {family: _rows(family, results, page) for family in families or FAMILIES}
-    text = "".join(
-        f"\n## {sys.modules[f'bench.workloads.{family}'].TITLE}\n\n{HEADER}{''.join(rows)}"
-        for family, rows in tables.items()
-    )
+    tables = {
+        importlib.import_module(f"bench.workloads.{family}").TITLE: _rows(family, results, page)
+        for family in families or FAMILIES
+    }
+    text = "".join(f"\n## {title}\n\n{HEADER}{''.join(rows)}" for title, rows in tables.items())
     if families:
         print(text)
         return
     before, after = page.partition(START)[0], page.partition(END)[2]
     PAGE.write_text(f"{before}{START}{text}\n{END}{after}", encoding="utf-8")
-    _draw([row for rows in tables.values() for row in rows])
+    _draw(tables)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,8 @@ def as_points(X: Any, check: Callable[..., Any] = as_matrix, **options: Any) -> 
 
 def make_measure(metric: Any, params: dict[str, Any], X: Any) -> Measure:
     """Resolve a name in METRIC_NAMES or a function of two rows. X holds the points."""
+    if hasattr(metric, "pairwise"):  # scikit-learn's DistanceMetric
+        return Measure(metric.pairwise)
     if callable(metric):
         return Measure(functools.partial(_by_pairs, metric, params))
     name, params = _ALIASES.get(metric, metric), dict(params)

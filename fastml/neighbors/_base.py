@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._sklearn import Interval, StrOptions, configured_sparse_type
+from fastml._sklearn import HasMethods, Interval, StrOptions, configured_sparse_type
 from fastml._validation import fit_input, predict_input
 from fastml.metrics._measure import METRIC_NAMES, Measure, as_points, make_measure
 from fastml.metrics._pairwise import check_distances
@@ -22,7 +22,7 @@ SEARCH_CONSTRAINTS: dict[str, list[Any]] = {
     "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
     "leaf_size": [Interval(Integral, 1, None, closed="left")],
     "p": [Interval(Real, 0, None, closed="right"), None],
-    "metric": [StrOptions(METRIC_NAMES), callable],
+    "metric": [StrOptions(METRIC_NAMES), callable, HasMethods("pairwise")],
     "metric_params": [dict, None],
     "n_jobs": [Integral, None],
 }

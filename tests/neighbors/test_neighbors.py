@@ -143,3 +143,14 @@ def test_bad_input_is_named():
         ours.KNeighborsRegressor(weights=np.zeros_like).fit(X, VALUES).predict(Q)
     with pytest.raises(ValueError, match="Unknown label type"):
         ours.KNeighborsClassifier().fit(X, VALUES[:, 0])
+
+
+def test_a_distance_metric_object_serves_as_the_metric():
+    from sklearn.metrics import DistanceMetric
+
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    got, want = (
+        NearestNeighbors(metric=metric).fit(X).kneighbors()
+        for metric in (DistanceMetric.get_metric("chebyshev"), "chebyshev")
+    )
+    np.testing.assert_array_equal(got, want)
