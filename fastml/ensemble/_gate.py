@@ -67,8 +67,10 @@ def fit_gate(
     inputs = inputs[as_weights(sample_weight, len(inputs), "sample_weight", "rows") > 0]
     shares = sample.weights / sample.weights.sum()
     centre = np.average(inputs, axis=0, weights=shares)
-    spread = np.sqrt(np.average((inputs - centre) ** 2, axis=0, weights=shares))
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=np.ptp(inputs, axis=0) > 0)
+    span = np.ptp(inputs, axis=0)
+    relative = (inputs - centre) / np.where(span > 0, span, 1)  # its squares stay in range
+    spread = span * np.sqrt(np.average(relative**2, axis=0, weights=shares))
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-300)
     design = np.vstack([((inputs - centre) * scale).T, np.ones(len(inputs))])
 
     if sample.are_probabilities:
