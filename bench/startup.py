@@ -1,4 +1,4 @@
-"""`python -m bench.startup` prints what a first answer costs, with an empty cache and a full one."""
+"""`python -m bench.startup` prints what a first answer costs, with and without a full cache."""
 
 import os
 import subprocess
