@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 from sklearn import neighbors as theirs
 from sklearn.cluster import DBSCAN
-from sklearn.metrics import get_scorer, pairwise_distances
+from sklearn.metrics import DistanceMetric, get_scorer, pairwise_distances
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
@@ -146,11 +146,8 @@ def test_bad_input_is_named():
 
 
 def test_a_distance_metric_object_serves_as_the_metric():
-    from sklearn.metrics import DistanceMetric
-
-    X = np.random.default_rng(0).normal(size=(50, 3))
     got, want = (
-        NearestNeighbors(metric=metric).fit(X).kneighbors()
+        ours.NearestNeighbors(metric=metric).fit(X).kneighbors()
         for metric in (DistanceMetric.get_metric("chebyshev"), "chebyshev")
     )
     np.testing.assert_array_equal(got, want)

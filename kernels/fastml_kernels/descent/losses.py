@@ -2,11 +2,10 @@
 
 A loss is a plug-in with one method, `terms(y, z)`, which returns the loss and its first and second
 derivatives in z. It takes scalars or vectors of one float type, and is inlined, so a term that the
-caller ignores costs nothing. Class labels are 0 and 1. `CURVATURE` bounds the second derivative.
+caller ignores costs nothing. Class labels are 0 and 1.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -142,19 +141,6 @@ class Poisson(NamedTuple):
     def terms(self, y: Any, z: Any) -> Any:
         mean = exp(maximum(z, _LOWEST_EXPONENT))
         return mean - y + where(y > 0, y * (log(y) - z), 0.0), mean - y, mean
-
-
-CURVATURE: dict[type, float] = {
-    SquaredError: 1.0,
-    LogLoss: 0.25,
-    Hinge: math.inf,
-    SquaredHinge: 2.0,
-    ModifiedHuber: 2.0,
-    Huber: 1.0,
-    EpsilonInsensitive: math.inf,
-    SquaredEpsilonInsensitive: 2.0,
-    Poisson: math.inf,
-}
 
 
 @inline

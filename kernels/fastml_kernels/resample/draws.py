@@ -217,7 +217,7 @@ def _draw(sampler: Sampler, bag: int, out: np.ndarray, as_counts: bool) -> int:
             for _ in range(sampler.quotas[group]):
                 if len(cumulative):
                     point = random_uniform(key, drawn) * size
-                    place = np.int64(sampler.guide[np.uint64(first + np.int64(point))])
+                    place = np.int64(sampler.guide[np.uint64(first + np.int64(point))])  # type: ignore[assignment]
                     place += cumulative[np.uint64(place)] <= point  # spares most branches
                     while cumulative[np.uint64(place)] <= point:
                         place += 1

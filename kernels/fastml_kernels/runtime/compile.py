@@ -6,6 +6,7 @@ an array: Python allocates, and results leave through arguments.
 """
 
 import functools
+import gc
 import os
 from collections.abc import Callable
 from typing import Any
@@ -73,6 +74,17 @@ class Kernel(CPUDispatcher):
         options = {**options, "nogil": True}
         super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
         self._cache = KernelCache(function)
+
+    @global_compiler_lock
+    def compile(self, signature: Any) -> Any:
+        # Collections over the whole heap would take a tenth of the time, and free little.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if was_enabled:
+                gc.enable()
 
     @property
     def _numba_type_(self) -> types.Dispatcher:

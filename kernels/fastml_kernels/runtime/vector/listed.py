@@ -82,10 +82,8 @@ def gather_pairs(array: types.Type, offsets: types.Type, at: types.Type) -> Defi
             address = _address(context, builder, (array, types.int64), a, offset, I64(2))
             parts.append(builder.load(builder.bitcast(address, pointer), align=1))
         # Even and odd pairs lie apart, so that no element has to cross between 128-bit halves.
-        even, odd = (
-            pick(builder, *(pick(builder, *parts[k : k + 3 : 2], range(4)) for k in ks), range(8))
-            for ks in ((0, 4), (1, 5))
-        )
+        fours = [pick(builder, parts[k], parts[k + 2], range(4)) for k in (0, 4, 1, 5)]
+        even, odd = (pick(builder, fours[k], fours[k + 1], range(8)) for k in (0, 2))
         orders = ([k + field + j for k in range(0, 8, 2) for j in (0, 8)] for field in (0, 1))
         return context.make_tuple(builder, kind, [pick(builder, even, odd, own) for own in orders])
 
