@@ -142,7 +142,7 @@ class _Stacking(TransformerMixin, NamedEnsemble):
                 )
                 return frame.with_columns(*added).select(*names, *frame.columns).to_native()
             X = frame.select(nw.all().cast(nw.Float64)).to_numpy()
-        return np.hstack([*answers, X])
+        return np.hstack([*answers, np.asarray(X)])
 
     def _member_columns(self) -> list[str]:
         prefix = type(self).__name__.lower()

@@ -40,3 +40,7 @@ _DRAWN = dict.fromkeys(
 EXPECTED_FAILURES = dict.fromkeys(
     ["AdaBoostRegressor", "BaggingClassifier", "BaggingRegressor"], _DRAWN
 )
+EXPECTED_FAILURES["BaggingClassifier"] = _DRAWN | {
+    "check_decision_proba_consistency": "The members' mean score and their mean probability "
+    "need not rank rows alike."
+}
