@@ -328,7 +328,7 @@ def test_memory_does_not_grow_as_bags_times_x(member, max_features):
     model = BaggingRegressor(member, 2, max_features=max_features)
     peaks = []
     model.fit(inputs, y).predict(inputs[:5])  # compiles
-    for n_bags in 100, 200:
+    for n_bags in 300, 600:  # trees grow in batches, which are full by then
         tracemalloc.start()
         model.set_params(n_estimators=n_bags).fit(inputs, y).predict(inputs[:5])
         peaks.append(tracemalloc.get_traced_memory()[1])
