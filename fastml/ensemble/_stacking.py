@@ -70,7 +70,8 @@ class _Stacking(TransformerMixin, NamedEnsemble):
     def _final(self) -> Any:
         if self.final_estimator is not None:
             return self.final_estimator
-        return LogisticRegression() if is_classifier(self) else RidgeCV()
+        # Not `is_classifier`: it reads the tags, which ask for the final estimator.
+        return LogisticRegression() if isinstance(self, ClassifierMixin) else RidgeCV()
 
     @fit_context(prefer_skip_nested_validation=False)
     def fit(

@@ -205,3 +205,11 @@ def test_groups_dropped_members_and_routed_weights():
 def test_bad_input_is_named(model, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(X, LABELS)
+
+
+@pytest.mark.parametrize("kind", [ensemble.StackingClassifier, ensemble.StackingRegressor])
+def test_passthrough_with_the_default_final_estimator(kind):
+    inputs = np.random.default_rng(0).normal(size=(60, 3))
+    model = kind([("linear", Ridge())], passthrough=True).fit(inputs, (inputs[:, 0] > 0) * 1)
+    np.testing.assert_array_equal(model.transform(inputs)[:, 1:], inputs)
+    assert model.final_estimator_.n_features_in_ == 4
