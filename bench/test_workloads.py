@@ -2,16 +2,15 @@
 
 import collections
 import functools
-import multiprocessing
 import os
 import re
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import joblib
 import pytest
 
 from bench.measure import measure
+from bench.processes import library_processes
 from bench.table import FAMILIES, TINY, workloads
 
 CASES = [
@@ -37,11 +36,8 @@ CLOCK = Replay()
 
 @pytest.fixture(scope="session")
 def processes():
-    spawn = multiprocessing.get_context("spawn")
-    pools = collections.defaultdict(lambda: ProcessPoolExecutor(1, spawn))
-    yield pools
-    for pool in pools.values():
-        pool.shutdown()
+    with library_processes() as pools:
+        yield pools
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,12 @@
 """Time a subject in each library's own process."""
 
 import collections
-import multiprocessing
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from bench.processes import Pools
 from bench.sweep.cases import CASES
 from bench.sweep.subjects import LIBRARIES, calls, fitted_case, has_peer_in
 
@@ -36,11 +34,10 @@ def _time(library: str, name: str, rounds: int) -> dict[str, float]:
 
 
 class Race:
-    """Keeps a process for each library."""
+    """Holds the libraries' processes, and which of them have the subject."""
 
-    def __init__(self) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self._pools: Any = collections.defaultdict(lambda: ProcessPoolExecutor(1, spawn))
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
         self._entrants: list[str] = []
 
     def prepare(self, name: str) -> None:

@@ -135,6 +135,7 @@ WORKLOADS = [
             ("SVC", "letter", letter, {}),
             ("SVR", "5,000 x 20", values(5_000), {NAIVE: 0.2}),
             ("SVR", "20,000 x 20", values(20_000), {NAIVE: 0.05, "scikit-learn": 0.25}),
+            ("SVR", "50,000 x 20", values(50_000), {NAIVE: 0.02, "scikit-learn": 0.1}),
         ]
         for method in ("fit", "predict")
     ),
