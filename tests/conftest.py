@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
+ENVIRONMENT = dict(os.environ)  # starting a Dask cluster leaves thread limits in the real one
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -42,7 +43,7 @@ def run_python():
         path = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
         done = subprocess.run(
             [sys.executable, "-c", textwrap.dedent(code)],
-            env={**os.environ, "PYTHONPATH": path, **variables},
+            env={**ENVIRONMENT, "PYTHONPATH": path, **variables},
             cwd=ROOT,
             capture_output=True,
             text=True,
