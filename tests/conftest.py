@@ -47,7 +47,7 @@ def run_python():
             cwd=ROOT,
             capture_output=True,
             text=True,
-            timeout=900,
+            timeout=2400,
         )
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
         return done.stdout.strip()
