@@ -108,6 +108,13 @@ def _draw(tables: dict[str, list[str]]) -> None:
         figure.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None})
 
 
+def write_generated(path: Path, text: str) -> None:
+    """Replace the generated part of a page."""
+    page = path.read_text(encoding="utf-8")
+    before, after = page.partition(START)[0], page.partition(END)[2]
+    path.write_text(f"{before}{START}{text}\n{END}{after}", encoding="utf-8")
+
+
 def main(families: list[str]) -> None:
     """Print the given families' tables or, given none, rewrite the page and its chart."""
     results, page = _saved_results(), PAGE.read_text(encoding="utf-8")
@@ -119,8 +126,7 @@ def main(families: list[str]) -> None:
     if families:
         print(text)
         return
-    before, after = page.partition(START)[0], page.partition(END)[2]
-    PAGE.write_text(f"{before}{START}{text}\n{END}{after}", encoding="utf-8")
+    write_generated(PAGE, text)
     _draw(tables)
 
 

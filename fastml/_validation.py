@@ -81,11 +81,13 @@ def unframed(X: Any) -> Any:
 def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
     """Record the width and column names of X or, unless `reset`, compare them with the fit's."""
     state = vars(estimator)
-    if type(X) is np.ndarray and X.ndim == 2 and reset:
-        state.pop("feature_names_in_", None)
-        state["n_features_in_"] = X.shape[1]
-        return
-    if _frame_library(X) and hasattr(X, "columns"):
+    if type(X) is np.ndarray and X.ndim == 2:
+        if reset:
+            state.pop("feature_names_in_", None)
+            state["n_features_in_"] = X.shape[1]
+        if X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
+            return
+    elif _frame_library(X) and hasattr(X, "columns"):
         names = X.columns if isinstance(X.columns, list) else X.columns.tolist()
         if reset and set(map(type, names)) == {str} and len(set(names)) == len(names):
             state.update(feature_names_in_=np.array(names, object), n_features_in_=len(names))

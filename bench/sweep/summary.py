@@ -4,7 +4,7 @@ import json
 import statistics
 from typing import NamedTuple
 
-from bench.report import END, ROOT, START, duration
+from bench.report import ROOT, duration, write_generated
 from bench.sweep.race import Times
 
 _SAVED, _PAGE = ROOT / ".benchmarks" / "sweep" / "times", ROOT / "docs" / "sweep.md"
@@ -60,6 +60,4 @@ def write_page(results: list[Result]) -> None:
             *(f"| {n} | {_summary(own)} | {own[0].ratio:.2f}x |\n" for n, own in by_name.items()),
         ]
     )
-    page = _PAGE.read_text(encoding="utf-8")
-    before, after = page.partition(START)[0], page.partition(END)[2]
-    _PAGE.write_text(f"{before}{START}{text}\n{END}{after}", encoding="utf-8")
+    write_generated(_PAGE, text)

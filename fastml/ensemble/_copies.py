@@ -92,9 +92,7 @@ class CopiesEnsemble(MetaEstimatorMixin, BaseEstimator):
     def _predict_input(self, X: Any) -> Any:
         self._fitted()
         X = as_table(X)
-        has_names = type(X) is not np.ndarray or "feature_names_in_" in vars(self)
-        if has_names or X.shape[1] != self.n_features_in_:
-            check_columns(self, X, reset=False)
+        check_columns(self, X, reset=False)
         return X
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -27,10 +27,7 @@ def fit_table(estimator: Any, X: Any) -> Any:
     mask = _categorical_mask(estimator, X)
     level_numbers: dict[int, dict[Any, int]] = {int(j): {} for j in np.flatnonzero(mask)}
     matrix = _encode(X, level_numbers, estimator, learn=True)
-    if type(X) is np.ndarray:
-        vars(estimator).pop("feature_names_in_", None)
-    else:
-        check_columns(estimator, X, reset=True)
+    check_columns(estimator, X, reset=True)
     estimator.n_features_in_ = matrix.shape[1]
     estimator.is_categorical_ = mask if mask.any() else None
     set_levels(estimator, level_numbers)
