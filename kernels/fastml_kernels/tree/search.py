@@ -33,19 +33,6 @@ def _draw_next(order: np.ndarray, seed: int, drawn: int) -> int:
     return order[_U(drawn)]
 
 
-@kernel
-def _shuffle(order: np.ndarray, seed: int) -> None:
-    for drawn in range(len(order)):
-        _draw_next(order, seed, drawn)
-
-
-def feature_order(seed: int, n_features: int) -> np.ndarray:
-    """Return the order in which a tree's root draws its features; ties go to the first."""
-    order = np.arange(n_features, dtype=np.int32)
-    _shuffle(order, child_seed(seed, 0))
-    return order
-
-
 @inline
 def make_keys(
     search: Any, feature: int, seed: int, variant: int, keys: np.ndarray
